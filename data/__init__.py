@@ -1,0 +1,1 @@
+"""Profiles, published scores, measured scores and page templates."""

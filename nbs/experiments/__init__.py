@@ -1,0 +1,1 @@
+"""The experiment notebooks, which `finet reproduce` runs in order."""
