@@ -10,17 +10,27 @@ import os
 import sys
 from collections.abc import Iterable
 from typing import Any
+from weakref import WeakSet
 
 from tqdm import tqdm
+
+_DELAY = 5
+_bars: WeakSet[tqdm] = WeakSet()
 
 # %% ../../nbs/lib/core/progress.ipynb #0470f668
 def say(message: str) -> None:
     """Tell the user what is happening."""
-    if not os.environ.get("FINET_QUIET"):
-        tqdm.write(message, file=sys.stderr)
+    if os.environ.get("FINET_QUIET", "") in ("", "bars"):
+        for bar in list(_bars):
+            if not bar.disable and bar.format_dict["elapsed"] > _DELAY:  # tqdm.write would draw the hidden ones too
+                bar.clear()
+        sys.stderr.write(message + "\n")
+        sys.stderr.flush()
 
 
 def progress(items: Iterable[Any] | None, title: str, **options: Any) -> tqdm:
     """A progress bar over `items`."""
     quiet = bool(os.environ.get("FINET_QUIET"))
-    return tqdm(items, title, leave=False, delay=3, mininterval=2, disable=quiet, **options)
+    options |= {"position": 0}  # a notebook cannot move the cursor up, so nested bars take turns on one line
+    _bars.add(bar := tqdm(items, title, leave=False, delay=_DELAY, mininterval=2, disable=quiet, **options))
+    return bar

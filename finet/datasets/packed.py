@@ -68,10 +68,11 @@ class Pack:
         return cls(open_array(folder / "images.npy"), labels, **read_json(folder / "index.json"))
 
 # %% ../../nbs/lib/datasets/packed.ipynb #fc91742e
-def fingerprint(images: ImageSet, memo: Path, limit: float = float("inf")) -> str:
+def fingerprint(images: ImageSet, memo: Path, limit: int | None = None) -> str:
     """A digest of the images' content, names and labels, remembered in the folder `memo`.
 
-    If more than `limit` bytes would have to be read, the result is a stand-in that matches no stored stage.
+    A `limit` makes this a quick look that writes nothing. If more bytes than that would have to be read, the result
+    is a stand-in that matches no stored stage.
     """
     labels = hashlib.sha256(images.labels.astype(np.int64).tobytes()).hexdigest()
     description = [list(images.names), list(images.classes), labels, images.trim_bottom]
@@ -80,10 +81,12 @@ def fingerprint(images: ImageSet, memo: Path, limit: float = float("inf")) -> st
     paths = [images.path(row) for row in range(len(images))]
     stats = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(os.stat, paths)]
     note = memo / digest([description, stats])
-    if note.exists() and (known := note.read_bytes()).endswith(b"\n"):
-        return known.decode("ascii", "replace").strip()
-    if sum(size for size, _, _ in stats) > limit:
+    known = note.read_text("latin-1").split() if note.exists() else []
+    if len(known) == 2 and known[1] == digest(known[0]):
+        return known[0]
+    if limit is not None and sum(size for size, _, _ in stats) > limit:
         return note.name
     content = digest([description, [file_digest(path) for path in progress(paths, "fingerprinting")]])
-    write_text(note, content + "\n")
+    if limit is None:
+        write_text(note, f"{content} {digest(content)}\n")
     return content

@@ -62,7 +62,6 @@ class Data:
 
     def __init__(self, profile: Profile, folder: Path, memo: Path):
         self.profile, self.folder, self.memo = profile, folder, memo
-        self.read_limit = float("inf")  # bytes that fingerprinting one image set may read
         self._datasets: dict[str, Dataset] = {}
         self._fingerprints: dict[str, str] = {}
 
@@ -98,6 +97,11 @@ class Data:
             self._datasets[name] = select(name, self._read(name), self.spec(name), self.folder)
         return self._datasets[name]
 
+    def image_folders(self) -> list[Path]:
+        """The folders, as opposed to lists, that the user's own datasets name."""
+        paths = [path for spec in self.profile.datasets.values() for path in (spec.path, spec.train, spec.test) if path]
+        return [self.folder / path for path in paths if (self.folder / path).is_dir()]
+
     def pack(self, name: str, part: str, network: Architecture) -> Stage:
         """The stage that decodes the train or test part of a dataset at the network's size."""
         images = getattr(self[name], part)
@@ -105,10 +109,13 @@ class Data:
             raise FinetError(f"{name} has no test images. Give it a test folder or list, or set validation = true.")
         return self.pack_images(f"{name} {part}", images, network)
 
+    def _fingerprint(self, title: str, images: ImageSet) -> str:
+        return fingerprint(images, self.memo)
+
     def pack_images(self, title: str, images: ImageSet, network: Architecture) -> Stage:
         """The same for any image set. `title` must be unique to it."""
         if title not in self._fingerprints:
-            self._fingerprints[title] = fingerprint(images, self.memo, self.read_limit)
+            self._fingerprints[title] = self._fingerprint(title, images)
         return pack_stage(title, images, self._fingerprints[title], network, self.profile.skip_damaged)
 
 

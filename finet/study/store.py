@@ -17,7 +17,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from sklearn.exceptions import ConvergenceWarning
 
-from ..core.errors import FinetWarning
+from ..core.errors import FinetError, FinetWarning
 from ..core.files import Damaged, digest, file_digest, read_json, write_json
 from ..core.progress import say
 
@@ -98,6 +98,17 @@ class Store:
                 if not self.done(stage):
                     self._build(stage, folder, inputs)
         return folder
+
+    def get_all(self, stages: Iterable[Stage]) -> None:
+        """Try every stage, and then raise one error that holds all of their messages."""
+        faults = []
+        for stage in stages:
+            try:
+                self.get(stage)
+            except FinetError as error:
+                faults.append(str(error))
+        if faults:
+            raise FinetError("\n".join(dict.fromkeys(faults)))
 
     def _get_inputs(self, stage: Stage, wait: bool) -> list[Path]:
         busy = None
