@@ -10,7 +10,6 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from .errors import FinetError
+from .files import installed_version
 
 # %% ../../nbs/lib/core/devices.ipynb #fe034b49
 def pick_device(name: str | torch.device = "auto") -> torch.device:
@@ -68,12 +68,5 @@ def environment(device: torch.device) -> dict[str, Any]:
         "cores": cores(),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
         "system": f"{platform.system()} {platform.machine()}",
-        "versions": {"python": platform.python_version()} | {name: _version(name) for name in packages},
+        "versions": {"python": platform.python_version()} | {name: installed_version(name) for name in packages},
     }
-
-
-def _version(package: str) -> str:
-    try:
-        return version(package)
-    except ModuleNotFoundError:  # run from a checkout, without installing
-        return "not installed"

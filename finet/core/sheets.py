@@ -61,16 +61,18 @@ def _find_header(path: Path, lines: list[str], columns: Mapping[str, Sequence[st
     raise FinetError(f"{path} has no header row with the columns {wanted}.")
 
 
-def read_sheet(path: Path, columns: Mapping[str, Sequence[str]]) -> list[tuple[int, dict[str, str]]]:
+def read_sheet(
+    path: Path, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = ()
+) -> list[tuple[int, dict[str, str]]]:
     """Each row's line number and cells. `columns` maps each wanted column to the headings that it may have."""
     lines = io.StringIO(read_text(path)).readlines()
-    start, separator, names = _find_header(path, lines, columns)
+    start, separator, names = _find_header(path, lines, {c: names for c, names in columns.items() if c not in optional})
     places = {}
     for column, accepted in columns.items():
         found = [place for place, name in enumerate(names) if name in accepted]
         if len(found) > 1:
             raise FinetError(f"{path}: columns {found[0] + 1} and {found[1] + 1} could both be {column!r}. Rename one.")
-        places[column] = found[0]
+        places[column] = found[0] if found else -1  # the last cell is always padding
     rows, reader = [], csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:

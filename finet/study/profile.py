@@ -10,6 +10,7 @@ __all__ = ['SHIPPED', 'DataSpec', 'SplitSpec', 'ProbeSpec', 'BaselineSpec', 'Set
 import tomllib
 from collections.abc import Mapping
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -23,7 +24,7 @@ from ..nets.features import PENULTIMATE
 from ..nets.recipe import Recipe
 from ..nets.zoo import zoo_preprocessing
 
-SHIPPED = Path(str(files("finet_data")))
+SHIPPED = Path(str(files("finet_data"))) if find_spec("finet_data") else Path(str(files("finet"))).with_name("data")
 
 # %% ../../nbs/lib/study/profile.ipynb #7abd4fe0
 class DataSpec(Settings):
@@ -219,7 +220,8 @@ def with_preprocessing(network: Any) -> Any:
     usual: dict[str, Any] = {"alexnet": {"size": 256, "crop": 227}, "darknet": {"size": 256, "crop": 224}}.get(
         name, {"size": 32, "crop": 28}
     )
-    usual = usual if name in OWN_NETWORKS else zoo_preprocessing(name)
+    if name not in OWN_NETWORKS:
+        usual = zoo_preprocessing(name) | {"pretrained": "." in name}  # a timm tag names pretrained weights
     for given, other in (("size", "crop"), ("crop", "size")):
         if isinstance(network.get(given), int) and other not in network:
             usual[other] = round(network[given] * usual[other] / usual[given])
@@ -234,8 +236,13 @@ def read_profile(name: str | Path) -> dict[str, Any]:
 
 
 def make_profile(values: dict[str, Any]) -> Profile:
-    """Check plain values against the typed settings."""
+    """Check plain values against the typed settings. Pretrained weights and AlexNet default to a lower rate."""
     settings = {
         key: own | {"network": with_preprocessing(own.get("network", {}))} for key, own in values["settings"].items()
     }
+    for own in settings.values():
+        network, recipe = own["network"], own.get("recipe", {})
+        if isinstance(network, dict) and isinstance(recipe, dict):
+            gentle = network.get("name") == "alexnet" or str(network.get("pretrained")).lower() in ("true", "1", "yes")
+            own["recipe"] = ({"learning_rate": 0.01} if gentle else {}) | recipe
     return Profile.parse(values | {"settings": settings}, f"profile {values.get('name')}")

@@ -11,6 +11,7 @@ import os
 import sys
 from collections.abc import Mapping
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,13 +20,17 @@ from ..core import errors
 from ..core.errors import FinetError
 from ..core.files import atomic
 from ..core.progress import say
+from .profile import SHIPPED
 
 _USER_ERRORS = {name for name, kind in vars(errors).items() if isinstance(kind, type) and issubclass(kind, FinetError)}
 
 # %% ../../nbs/lib/study/runner.ipynb #13514220
 def experiment_notebooks() -> list[Path]:
     """The experiment notebooks, in the order in which they run."""
-    return sorted(Path(str(files("finet_experiments"))).glob("[0-9]*.ipynb"))
+    folder = (
+        Path(str(files("finet_experiments"))) if find_spec("finet_experiments") else SHIPPED.parent / "nbs/experiments"
+    )
+    return sorted(folder.glob("[0-9]*.ipynb"))
 
 # %% ../../nbs/lib/study/runner.ipynb #8c9f76c5
 def _kernel_manager(sockets: str) -> Any:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..core.devices import limit_threads, on_device, pick_device
-from ..core.errors import FinetError, Unavailable
+from ..core.errors import FinetError, Unavailable, unknown
 from ..core.files import check_outside, claim
 from ..core.progress import progress
 from ..datasets.catalog import data_folder
@@ -135,7 +135,17 @@ class Study:
         _check_layers(self.trials)
         for trial in self.trials:
             _ = trial.probes
+        self.figure_classes()
         return self
+
+    def figure_classes(self) -> list[int]:
+        """The source classes that the figures show: those that the profile names, by id or title, or the first five."""
+        source = self.data[self.lab().setting.source]
+        ids = {name: number for number, name in enumerate(source.train.classes)}
+        known = {source.titles.get(name, name): number for name, number in ids.items()} | ids
+        if strays := [name for name in self.profile.report.figure_classes if name not in known]:
+            raise unknown("class in figure_classes", strays[0], known)
+        return list(dict.fromkeys(known[name] for name in self.profile.report.figure_classes)) or list(ids.values())[:5]
 
     def compute(self, stages: Iterable[Stage]) -> list[dict[str, Any]]:
         """Finish `stages`, with helpers if that pays, and return the facts that each recorded."""
