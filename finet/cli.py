@@ -122,7 +122,7 @@ def _parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
         sub.set_defaults(call=action, p=[])
         for flag, about in arguments.items():
-            options = {"required": True, "type": Path} if flag in required else {}
+            options: dict[str, Any] = {"required": True, "type": Path} if flag in required else {}
             sub.add_argument(flag, help=about, **(options | _SPECIAL.get(flag, {})))
         return sub
 

@@ -23,7 +23,7 @@ def _in_memory(pixels: np.ndarray, labels: np.ndarray) -> ImageSet:
 
 def _first_to_train(images: ImageSet, count: int) -> Dataset:
     first = images.ranks() < count
-    return Dataset(images.rows(first), images.rows(~first))
+    return Dataset(images.rows(first), images.rows(~first), titles={name: f"digit {name}" for name in _DIGITS})
 
 
 @cache

@@ -44,7 +44,7 @@ def principle_figure(subjects: Subjects) -> Figure:
         clusters = subjects.views[label].clusters(labels)
         for number, rows in enumerate(clusters[:3]):
             at = x + 0.93 * (number - (len(clusters[:3]) - 1) / 2)
-            _node(axes, (at, 0.4), str(number + 1), colour("FiNet BUCBAM"), (x, 1.15))
+            _node(axes, (at, 0.4), "abc"[number], colour("FiNet BUCBAM"), (x, 1.15))
             images = [subjects.image(row) for row in rows[:4]]
             axes.add_artist(
                 AnnotationBbox(
@@ -76,15 +76,15 @@ def bucbam_figure(subjects: Subjects) -> Figure:
     split, pruned = (np.load(subjects.bucbam / f"{step}.npy")[view.rows] for step in ("split", "pruned"))
     pruned, points = pruned - pruned.min(), view.map()
     M = np.load(subjects.bucbam / "similarities.npy")[label, : pruned.max() + 1, : pruned.max() + 1]
-    figure = Figure((WIDTH, 4.4))
+    figure = Figure((WIDTH, 4.2))
     grid = figure.subplots(2, 3)
     panels = [(grid[0, 0], "1. Split", split), (grid[1, 0], "2. Prune", pruned)]
     for line, rule, short in zip(grid, ("symmetric", "asymmetric"), ("SS", "AS"), strict=True):
-        shown = _matrix(line[1], M, alike(M, values.high_score, rule), f"3. Score; dots are alike under {short}")
+        shown = _matrix(line[1], M, alike(M, values.high_score, rule), f"3. Score (dots: alike, {short})")
+        figure.colorbar(shown, cax=line[1].inset_axes((1.04, 0, 0.06, 1)), label="M[i, m]", ticks=[0, 0.5, 1])
         panels.append((line[2], f"4. Merge under {short}", merge(M, values.high_score, rule, values.linkage)[pruned]))
     for axes, title, labels in panels:
         scatter_clusters(axes, points, labels, size=8)
         axes.set_title(f"{title}: K = {len(np.unique(labels))}")
-    figure.colorbar(shown, ax=grid[:, 1], shrink=0.5, label="M[i, m]", pad=0.02)
-    figure.suptitle(f"BUCBAM on the class {shorten(subjects.name(label), 40)}")
+    figure.suptitle(f"BUCBAM on one class: {shorten(subjects.name(label), 40)}")
     return figure

@@ -124,6 +124,7 @@ def regime_figure(results: Results) -> Figure:
             )
             axes.axvline(value, color="#E4E4E4", linewidth=0.8, zorder=0)
         axes.margins(x=0.1)
+        axes.locator_params(axis="x", nbins=5)
     figure.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 

@@ -92,8 +92,10 @@ def write_report(results: Results, out: Path) -> Path:
     ]
     pictures = [averages_figure(results), cluster_count_figure(results), regime_figure(results)]
     pictures += [cluster_statistics_figure(results.run["clusters"]), sensitivity_figure(results.run["sensitivity"])]
-    for item in (*tables, *pictures):
-        item.save(out)
+    for table in tables:
+        table.save(out)
+    for drawn in pictures:
+        drawn.save(out)
     claims = judge(parts := comparisons(results))
     write_frame(out / "claims.csv", claims)
     write_frame(out / "comparisons.csv", parts)

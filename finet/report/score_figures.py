@@ -72,6 +72,10 @@ def _radar(axes: Any, results: Results) -> None:
     axes.set_rgrids(
         ticks, [f"{tick:+g}" if tick else "0" for tick in ticks], angle=180 / len(targets), fontsize=7, color="#555555"
     )
+    axes.set_axisbelow(False)
+    for text in axes.get_yticklabels():
+        text.set(bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5}, ha="center", va="center")
+    axes.grid(color="black", alpha=0.12)
     axes.tick_params(axis="x", pad=9)
     axes.spines["polar"].set_color("#CCCCCC")
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.24))
@@ -88,7 +92,7 @@ def averages_figure(results: Results) -> Figure:
         averages
     )
     figure = Figure((WIDTH, max(3.6, 0.7 + 0.14 * len(order))))
-    left, right = figure.subfigures(1, 2, width_ratios=[1.3, 1])
+    left, right = map(figure.add_subfigure, figure.add_gridspec(1, 2, width_ratios=[1.3, 1]))
     axes = left.subplots()
     _bars(axes, range(len(order)), order, averages, 0.75, upright=False)
     axes.set_yticks(range(len(order)), [f"{label(m)}  {averages[m].mean():.1f}" for m in order], fontsize=7)
@@ -123,7 +127,7 @@ def cluster_count_figure(results: Results) -> Figure:
         axes.set_xlabel("K, finer classes a class")
         axes.set_title(family, pad=17)
         axes.grid(axis="y")
-    figure.axes[0].set_ylabel("Average score (%); dots are seeds")
+    figure.axes[0].set_ylabel("Average score (%)\n(dots are seeds)")
     return figure
 
 

@@ -57,12 +57,10 @@ def renumber(labels: np.ndarray) -> np.ndarray:
     return np.argsort(np.lexsort((first, -sizes)))[codes]
 
 
-def check_count(name: str, value: Any, auto: bool = True) -> None:
-    """Refuse a parameter that is not a positive whole number, or "auto" where that is allowed."""
-    if not (auto and value == "auto") and (
-        isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1
-    ):
-        raise FinetError(f"{name} must be a whole number of at least 1{' or auto' if auto else ''}, not {value!r}.")
+def check_count(name: str, value: Any, words: tuple[str, ...] = ("auto", "sqrt")) -> None:
+    """Refuse a parameter that is neither a positive whole number nor one of `words`."""
+    if value not in words and (isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1):
+        raise FinetError(f"{name} must be {' or '.join(['a whole number of at least 1', *words])}, not {value!r}.")
 
 
 def check_number(name: str, value: Any, low: float, high: float) -> None:
@@ -72,8 +70,12 @@ def check_number(name: str, value: Any, low: float, high: float) -> None:
 
 
 def cluster_count(n_clusters: int | str, images: int) -> int:
-    """K for a class. "auto" keeps the paper's 37 images a cluster, with at most its 32 clusters and at least 2."""
-    wanted = min(32, max(2, round(images / 37))) if n_clusters == "auto" else int(n_clusters)
+    """K for a class. "auto" keeps 37 images a cluster, as at ImageNet's size, and "sqrt" is the root of its size.
+
+    Both give from 2 to 32 clusters.
+    """
+    rules: dict[int | str, float] = {"auto": images / 37, "sqrt": images**0.5}
+    wanted = min(32, max(2, round(rules[n_clusters]))) if n_clusters in rules else int(n_clusters)
     return min(wanted, images)
 
 # %% ../../nbs/lib/split/base.ipynb #95f0fb06

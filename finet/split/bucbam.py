@@ -82,7 +82,7 @@ class _Steps(NamedTuple):
 class Bucbam(Splitter):
     """Bottom-up clustering-based merging.
 
-    n_clusters: K, the clusters that each class starts with. "auto" follows the class's size.
+    n_clusters: K, the clusters that each class starts with. "auto" keeps 37 images a cluster; "sqrt" starts finer.
     min_size: S, the fewest images that a cluster may have. "auto" is 40% of the mean cluster size, and at least 2.
     high_score: S_H, the score above which clusters are alike.
     rule: "symmetric" (SS) or "asymmetric" (AS).
@@ -91,7 +91,8 @@ class Bucbam(Splitter):
 
     Besides `labels_` and `parents_`, a fitted splitter has `split_labels_` and `pruned_labels_`, the clusters after
     the first two steps, and `similarities_`, each class's matrix M over its pruned clusters in order.
-    A class in which no cluster reaches S stays whole.
+    A class in which no cluster reaches S stays whole. With fewer than about ten classes, a cluster's own kind is
+    common among its negatives, so scores are low and too little merges: lower `high_score`.
     """
 
     def __init__(
@@ -117,7 +118,7 @@ class Bucbam(Splitter):
 
     def check_parameters(self) -> None:
         check_count("n_clusters", self.n_clusters)
-        check_count("min_size", self.min_size)
+        check_count("min_size", self.min_size, ("auto",))
         check_number("high_score", self.high_score, 0, 1)
         check_number("C", self.C, 1e-6, 1e6)
         for name, choices in {"rule": ("symmetric", "asymmetric"), "linkage": ("single", "complete")}.items():

@@ -72,7 +72,7 @@ class SpectralSplit(_Borrowed):
 
     def check_parameters(self) -> None:
         check_count("n_clusters", self.n_clusters)
-        check_count("n_neighbors", self.n_neighbors, auto=False)
+        check_count("n_neighbors", self.n_neighbors, ())
 
     def _split(self, source: Source, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         points, count = Points(source.read(rows)), cluster_count(self.n_clusters, len(rows))
@@ -96,7 +96,7 @@ class AffinitySplit(_Borrowed):
 
     def check_parameters(self) -> None:
         check_number("damping", self.damping, 0.5, 0.999)
-        check_count("max_iter", self.max_iter, auto=False)
+        check_count("max_iter", self.max_iter, ())
 
     def _split(self, source: Source, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         points = Points(source.read(rows))

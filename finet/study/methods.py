@@ -161,7 +161,7 @@ def _fsft_spenet(lab: Lab) -> list[Stage]:
 
 @method("MulDiP+FSFT")
 def _muldip_fsft(lab: Lab) -> list[Stage]:
-    return [*_fsft_spenet(lab), _fsft(lab, "GenNet after FSFT", *_gennet(lab), generic.basic_levels(lab))]
+    return [*_fsft_spenet(lab), _fsft(lab, "GenNet after FSFT", _gennet(lab)[0], generic.basic_levels(lab))]
 
 # %% ../../nbs/lib/study/methods.ipynb #bd383ece
 def _both(splitters: Iterable[str]) -> list[str]:

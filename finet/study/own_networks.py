@@ -41,7 +41,7 @@ def train_images(
             f"The parameter {name} belongs to `finet reproduce`: training alone has no profile or targets."
         )
     path, splitter = Path(images).expanduser().absolute(), "Labels" if labels else "BUCBAM-SS"
-    setting = {"source": path.name, "methods": ["SpeNet", f"FiNet {splitter}", f"SpeFiNet {splitter}"]}
+    setting: dict[str, Any] = {"source": path.name, "methods": ["SpeNet", f"FiNet {splitter}", f"SpeFiNet {splitter}"]}
     setting |= {"split": {"labels": str(Path(labels).absolute())}} if labels else {}
     values = {"name": "train", "datasets": {path.name: {"path": str(path)}}, "settings": {"main": setting}}
     study = Study(apply_parameters(values, parameters | {"out": out})).check()
@@ -91,15 +91,6 @@ def embed_images(
             for rows in extract(model, packed.images, architecture, where):
                 append(rows)
         features = open_array(Path(scratch) / "features.npy")
-        texts: dict[str, Any] = {
-            "paths": packed.names,
-            "labels": [labels[name] for name in packed.names],
-            "skipped": packed.skipped,
-        }
-        np.savez(
-            partial,
-            features=features,
-            finet_format=FORMAT,
-            **{key: np.array(value, str) for key, value in texts.items()},
-        )
+        named, skipped = [labels[name] for name in packed.names], np.array(packed.skipped, str)
+        np.savez(partial, features=features, paths=packed.names, labels=named, skipped=skipped, finet_format=FORMAT)
         return features.shape[0], features.shape[1]

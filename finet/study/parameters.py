@@ -100,7 +100,8 @@ def apply_parameters(values: dict[str, Any], parameters: Mapping[str, Any]) -> t
         if "network" in given:  # the sizes of the profile's network do not carry over to one from a zoo
             setting["network"] = setting.get("network", {}) if given["network"] in OWN_NETWORKS else {}
     for name in [name for name in (*_IN_SETTINGS, *_IN_PROFILE) if name in given]:
-        value = str(Path(given[name]).absolute()) if name == "groups" and Path(given[name]).is_file() else given[name]
+        local = name == "groups" and Path(str(given[name])).is_file()
+        value = str(Path(str(given[name])).absolute()) if local else given[name]
         if name in _IN_PROFILE:
             values = overlay(values, _nested(_IN_PROFILE[name], value))
         else:

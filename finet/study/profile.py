@@ -53,7 +53,7 @@ class SplitSpec(Settings):
     """BUCBAM's values, and the layer of SpeNet that all splitters look at."""
 
     layer: str = PENULTIMATE
-    n_clusters: PositiveInt | Literal["auto"] = "auto"
+    n_clusters: PositiveInt | Literal["auto", "sqrt"] = "auto"
     min_size: PositiveInt | Literal["auto"] = "auto"
     high_score: Annotated[float, Field(ge=0, le=1)] = 0.8
     linkage: Literal["single", "complete"] = "single"

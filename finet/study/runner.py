@@ -56,6 +56,7 @@ def run_notebook(source: Path, executed: Path, parameters: Mapping[str, Any]) ->
                 dict(parameters),
                 kernel_name="python3",
                 km=manager,
+                extra_arguments=["--IPKernelApp.capture_fd_output=False"],
                 progress_bar=False,
                 stderr_file=sys.stderr,
                 autosave_cell_every=0,

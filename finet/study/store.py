@@ -135,7 +135,7 @@ class Store:
         for note in notes:
             say(f"Warning, {stage.title}: {note}")
         paths = [path for path in folder.iterdir() if path.name != _CHECKPOINT]
-        record = {"title": stage.title, "settings": stage.settings, "facts": facts, "warnings": notes}
+        record: dict[str, Any] = {"title": stage.title, "settings": stage.settings, "facts": facts, "warnings": notes}
         record["inputs"] = [f"{needed.kind}/{needed.key}" for needed in stage.inputs]
         record["seconds"] = round(time.monotonic() - started, 2)
         record["files"] = {

@@ -91,7 +91,8 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
             SvmSolver(to_tensor(features, device), self.max_iter),
             hold_out(strata, check_random_state(self.random_state)),
         )
-        self.C_, self.validation_scores_, weights, start = grid[len(grid) // 2], {}, None, None
+        self.C_, weights, start = grid[len(grid) // 2], None, None
+        self.validation_scores_: dict[float, float] = {}
         for C in grid if len(grid) > 1 and held.any() else ():
             weights = solver.solve(to_tensor(signs.T * ~held, device), C, weights)
             scores = matmul(solver.x[torch.from_numpy(held)], weights.T).cpu().numpy()

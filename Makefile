@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+VENV := .venv/installed
+export FINET_RUNS ?= $(CURDIR)/runs
+
+.PHONY: reproduce lab test test-slow lint export outputs bench
+
+reproduce: $(VENV)  ## make reproduce ARGS="--profile mini"
+	$(BIN)/finet reproduce $(ARGS)
+
+lab: $(VENV)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupyter lab nbs
+
+test: export OMP_NUM_THREADS = 1
+test: export MPLBACKEND = agg
+test: lint
+	FINET_QUIET=1 $(BIN)/nbdev-test --n-workers 2
+	$(BIN)/pytest -q -n 2
+
+test-slow: $(VENV)
+	$(BIN)/pytest -q -m slow
+
+lint: $(VENV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/python .ci/check_export.py
+	$(BIN)/mypy
+
+export: $(VENV)  ## after editing a notebook
+	$(BIN)/ruff format -q .
+	find finet -name '*.py' -delete
+	$(BIN)/nbdev-export
+	$(BIN)/python docs/tools/pages.py
+
+outputs: $(VENV)  ## run the notebooks, and keep their outputs in them
+	$(BIN)/python docs/tools/outputs.py
+
+bench: $(VENV)  ## make bench ARGS="probe bucbam --device cuda"
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(VENV): settings.ini setup.py pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""finet beside the usual tools, in the same run. See docs/benchmarks.md."""

@@ -1,0 +1,68 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from finet import Results
+from finet.report.tables import score_table
+from finet.study.claims import comparisons, judge
+from finet.study.profile import Profile
+from finet.study.results import KEYS
+from finet.transfer.scores import bootstrap
+
+HEADLINE = "SpeFiNet-BUCBAM beats SpeNet"
+
+
+def simulated(skills, seeds=3, draw=0, seed_noise=0.01):
+    """Methods that get an image right when their skill, shaken by seed and by image, exceeds its difficulty."""
+    rng, rows, replicates = np.random.default_rng(draw), [], []
+    for target, count in [("A", 300), ("B", 400)]:
+        difficulty = rng.random(count)
+        for (method, skill), seed in ((item, seed) for item in skills.items() for seed in range(seeds)):
+            right = difficulty + rng.normal(0, 0.1, count) < skill + rng.normal(0, seed_noise)
+            rows.append(("main", method, target, seed, "accuracy", 100 * right.mean(), None, 1, 50.0))
+            replicates.append(100 * bootstrap(np.ones(count, int), right.astype(int)))
+    profile = Profile(name="simulated", settings={"main": {"source": "S", "targets": ["A", "B"]}})
+    scores = pd.DataFrame(rows, columns=[*KEYS, "metric", "score", "class_mean", "C", "validation"])
+    return Results(scores, np.array(replicates), {"profile": profile.model_dump(mode="json")})
+
+
+def claim(results, name=HEADLINE):
+    return judge(comparisons(results)).set_index("claim").loc[name]
+
+
+@pytest.mark.parametrize("draw", range(3))
+def test_methods_that_differ_only_by_noise_are_inconclusive(draw):
+    row = claim(simulated({"SpeNet": 0.5, "SpeFiNet BUCBAM-SS": 0.5}, draw=draw))
+    assert row.verdict == "inconclusive" and row.low < 0 < row.high and row.profile == "simulated"
+
+
+def test_a_planted_gain_holds_and_a_planted_reversal_fails():
+    assert claim(simulated({"SpeNet": 0.5, "SpeFiNet BUCBAM-SS": 0.6})).verdict == "holds"
+    assert claim(simulated({"SpeNet": 0.6, "SpeFiNet BUCBAM-SS": 0.5})).verdict == "fails"
+
+
+def test_one_seed_never_holds():
+    row = claim(simulated({"SpeNet": 0.2, "SpeFiNet BUCBAM-SS": 0.9}, seeds=1))
+    assert row.low > 50 and row.verdict == "inconclusive" and "one seed" in row.note
+
+
+def test_the_interval_widens_with_the_variation_between_seeds():
+    steady, shaky = (claim(simulated({"SpeNet": 0.5, "SpeFiNet BUCBAM-SS": 0.5}, seed_noise=s)) for s in (0, 0.1))
+    assert shaky.high - shaky.low > 3 * (steady.high - steady.low)
+
+
+def test_a_claim_about_every_splitter_needs_them_all():
+    name = "FiNet beats SpeNet, whatever the splitter"
+    row = claim(simulated({"SpeNet": 0.5, "FiNet BUCBAM-SS": 0.7}), name)
+    assert row.verdict == "inconclusive" and "12 not run" in row.note
+    assert claim(simulated({"SpeNet": 0.5, "FiNet BUCBAM-SS": 0.7, "FiNet Affinity": 0.3}), name).verdict == "fails"
+
+
+def test_a_missing_target_leaves_no_average_and_published_scores_fill_nothing():
+    whole = simulated({"SpeNet": 0.5, "SpeFiNet BUCBAM-SS": 0.7})
+    kept = ~((whole.scores.method == "SpeNet") & (whole.scores.target == "B"))
+    results = Results(whole.scores[kept].reset_index(drop=True), whole.replicates[kept], whole.run)
+    table = score_table(results, "table1").frame.set_index("method")
+    assert np.isnan(table.avg["SpeNet"]) and table.note["SpeNet"] == "no score on B"
+    assert np.isnan(table.avg["FSFT"]) and table["published CUB"]["FSFT"] == 38.7 and table.note["FSFT"] == "not run"
+    assert claim(results).seeds == 0

@@ -1,0 +1,149 @@
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.base import clone
+from sklearn.metrics import adjusted_rand_score
+
+from finet import AffinitySplit, Bucbam, FinetError, KMeansSplit, MeanShiftSplit, RandomSplit, SpectralSplit
+from finet.core.devices import limit_threads
+from finet.core.linalg import Points
+
+pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
+SPLITTERS = [
+    Bucbam(),
+    Bucbam(8, 3, rule="asymmetric", linkage="complete"),
+    KMeansSplit(4),
+    RandomSplit(4),
+    SpectralSplit(4),
+    AffinitySplit(),
+    MeanShiftSplit(),
+]
+each_splitter = pytest.mark.parametrize("splitter", [clone(s).set_params(random_state=0) for s in SPLITTERS], ids=repr)
+
+
+def planted(modes, size=60, width=64, seed=0):
+    rng = np.random.default_rng(seed)
+    classes = np.repeat(np.arange(len(modes)), np.array(modes) * size)
+    truth = np.repeat(np.arange(sum(modes)), size)
+    return rng.normal(size=(sum(modes), width))[truth] + 0.3 * rng.normal(size=(len(truth), width)), classes, truth
+
+
+def assert_valid(splitter, labels, classes):
+    assert np.array_equal(np.unique(labels), np.arange(len(splitter.parents_)))
+    assert np.array_equal(splitter.parents_[labels], classes)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("rule", ["symmetric", "asymmetric"])
+@pytest.mark.parametrize(
+    "modes", [[1, 2, 3, 4, 5] * 4, [2, 3, 4], [3, 5]], ids=["20 classes", "3 classes", "2 classes"]
+)
+def test_bucbam_recovers_planted_modes(modes, rule, seed):
+    features, classes, truth = planted(modes, seed=seed)
+    splitter = Bucbam(12, 8, rule=rule, random_state=0).fit(features, classes)
+    assert np.bincount(splitter.parents_).tolist() == modes
+    assert adjusted_rand_score(truth, splitter.labels_) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_with_few_classes_bucbam_needs_a_lower_high_score(seed):
+    """The diverse class then holds many images of a cluster's own mode, which lowers every score."""
+    features, classes, truth = planted([2, 3, 4], seed=seed)
+    strict, lower = (
+        Bucbam(8, 8, high_score=high, random_state=0).fit_predict(features, classes) for high in (0.8, 0.5)
+    )
+    assert len(set(zip(strict, truth, strict=True))) == strict.max() + 1 >= 9  # no finer class mixes modes
+    assert adjusted_rand_score(truth, lower) == 1
+
+
+def test_bucbam_steps_by_hand():
+    """Class 0: groups at 0 and 1, a group at 100, and a stray at 60. Forty far classes fill the diverse class."""
+    own = [[x + d, 0] for x in (0, 10, 1000) for d in (0, 0.1, 0.2, 0.3)] + [[600, 0]]
+    features = np.array(own + [[1000, 1000 + n] for n in range(20)] + [[0, 1000 + n] for n in range(20)], float)
+    splitter = Bucbam(4, 3, random_state=0).fit(features, [0] * 13 + list(range(1, 41)))
+    assert splitter.split_labels_[:13].tolist() == [0] * 4 + [1] * 4 + [2] * 4 + [3]
+    assert splitter.pruned_labels_[:13].tolist() == [1] * 4 + [2] * 4 + [0] * 5  # 600 is nearest to 1000
+    M = splitter.similarities_[0]
+    assert M.shape == (3, 3) and min(M[1, 2], M[2, 1]) > 0.8
+    alike = np.minimum(M, M.T) > 0.8
+    assert splitter.labels_[0] == splitter.labels_[4]
+    assert (splitter.labels_[0] == splitter.labels_[8]) == (alike[0, 1] or alike[0, 2])
+
+
+def test_a_class_stays_whole_when_no_cluster_reaches_min_size():
+    features, classes, _ = planted([3, 3], size=10)
+    assert np.array_equal(Bucbam(3, min_size=11, random_state=0).fit_predict(features, classes), classes)
+
+
+@pytest.mark.parametrize("factor", [1e-30, 0.003, 7, 1e30])
+def test_bucbam_ignores_the_scale_of_the_features(factor):
+    rng = np.random.default_rng(0)
+    features, classes = rng.normal(size=(600, 20)) + rng.normal(size=(6, 20)).repeat(100, 0), np.arange(600) // 100
+    splitter = Bucbam(8, 5, high_score=0.9, random_state=0)
+    assert np.array_equal(splitter.fit_predict(features, classes), splitter.fit_predict(features * factor, classes))
+
+
+@each_splitter
+@given(
+    sizes=st.lists(st.integers(1, 14), min_size=1, max_size=4),
+    values=st.sampled_from([1, 2, 50]),
+    width=st.sampled_from([1, 3, 40]),
+)
+def test_any_small_input_gives_valid_labels(splitter, sizes, values, width):
+    rng = np.random.default_rng(sum(sizes))
+    classes = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    labels = splitter.fit_predict(rng.integers(values, size=(len(classes), width)) / 3, classes)
+    assert_valid(splitter, labels, classes)
+    if values == 1 and not isinstance(splitter, RandomSplit):
+        assert len(splitter.parents_) == len(sizes)
+
+
+@each_splitter
+def test_estimator_conventions(splitter):
+    features, classes, _ = planted([2, 2], size=15, width=8)
+    names, before = np.array(["007", "犬"])[classes], features.copy()
+    labels = splitter.fit_predict(features, names)
+    assert_valid(splitter, labels, names)
+    assert np.array_equal(features, before)
+    assert np.array_equal(clone(splitter).fit_predict(torch.tensor(features, requires_grad=True), list(names)), labels)
+    assert np.array_equal(pickle.loads(pickle.dumps(splitter)).labels_, labels)
+
+
+@each_splitter
+def test_faulty_features_are_refused(splitter):
+    features, classes, _ = planted([1, 1], size=10)
+    with pytest.raises(FinetError, match=r"20 rows.*\(19,\)"):
+        splitter.fit(features, classes[1:])
+    features[13, 2] = np.nan
+    with pytest.raises(FinetError, match=r"NaN.*row 13"):
+        splitter.fit(features, classes)
+
+
+@pytest.mark.parametrize(
+    "bad", [{"n_clusters": 0}, {"min_size": 1.5}, {"high_score": 80}, {"rule": "SS"}, {"linkage": "ward"}, {"C": 0}]
+)
+def test_a_bad_parameter_is_named(bad):
+    with pytest.raises(FinetError, match=next(iter(bad))):
+        Bucbam(**bad).fit([[0], [1]], [0, 0])
+
+
+def test_labels_depend_on_neither_threads_nor_memory_mapping(tmp_path):
+    features, classes, _ = planted([2, 3, 4])
+    np.save(tmp_path / "features.npy", features)
+    with limit_threads(1):
+        expected = Bucbam(random_state=0).fit_predict(features, classes)
+    with limit_threads(2):
+        mapped = np.load(tmp_path / "features.npy", mmap_mode="r")
+        assert np.array_equal(Bucbam(random_state=0).fit_predict(mapped, classes), expected)
+
+
+def test_a_huge_class_builds_no_gram_matrix():
+    features, _, truth = planted([2] + [1] * 8, size=50_000, width=8)
+    rows = np.r_[:100_000, 100_000 : len(truth) : 500]
+    assert Points(torch.zeros(100_000, 8)).gram is None
+    labels = Bucbam(2, random_state=0).fit_predict(features[rows], np.maximum(truth[rows], 1))
+    assert adjusted_rand_score(truth[:100_000], labels[:100_000]) == 1
