@@ -45,10 +45,10 @@ def _ours(root: Path, device: str, seed: int, recipe: Recipe = RECIPE) -> tuple[
 def _unloaded(network: Architecture, recipe: Recipe, device: str, steps: int) -> float:
     learner, size = Learner(build_network(network, 20), recipe, torch.device(device)), recipe.batch_size
     inputs = torch.randn(size, network.crop, network.crop, 3, device=device).permute(0, 3, 1, 2)
-    labels = torch.randint(20, (size, 1), device=device)
+    labels = torch.randint(20, (size,), device=device)
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-        learner.step(inputs, labels, [20], 1e-3)
-        return steps * size / timed(lambda: [learner.step(inputs, labels, [20], 1e-3) for _ in range(steps)])[0]
+        learner.step(inputs, labels, 1e-3)
+        return steps * size / timed(lambda: [learner.step(inputs, labels, 1e-3) for _ in range(steps)])[0]
 
 
 def _usual(root: Path, device: str, seed: int, workers: int = 0, recipe: Recipe = RECIPE) -> tuple[float, float]:

@@ -108,4 +108,4 @@ def test_the_authors_grouping_and_wordnet(photographs):
     if not (path := Path("/usr/share/wordnet/data.noun")).exists():
         pytest.skip("WordNet is not installed")
     graph = read_wordnet(path).over(groups).graph
-    assert len(graph) == 1860 and sum(parents > 1 for _, parents in graph.in_degree) == 38
+    assert len(graph) == 1860 and sum(graph.in_degree[name] > 1 for name in groups) == 38

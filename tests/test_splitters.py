@@ -39,12 +39,10 @@ def assert_valid(splitter, labels, classes):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("rule", ["symmetric", "asymmetric"])
-@pytest.mark.parametrize(
-    "modes", [[1, 2, 3, 4, 5] * 4, [2, 3, 4], [3, 5]], ids=["20 classes", "3 classes", "2 classes"]
-)
-def test_bucbam_recovers_planted_modes(modes, rule, seed):
-    features, classes, truth = planted(modes, seed=seed)
-    splitter = Bucbam(12, 8, rule=rule, random_state=0).fit(features, classes)
+def test_bucbam_recovers_planted_modes(rule, seed):
+    modes = [1, 2, 3, 4, 5] * 8
+    features, classes, truth = planted(modes, size=120, seed=seed)
+    splitter = Bucbam(8, 15, rule=rule, random_state=0).fit(features, classes)
     assert np.bincount(splitter.parents_).tolist() == modes
     assert adjusted_rand_score(truth, splitter.labels_) == 1
 

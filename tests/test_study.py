@@ -68,7 +68,7 @@ def test_changed_images_invalidate_but_moved_ones_do_not(tiny, tmp_path, capsys)
 @pytest.mark.parametrize("manifests", [False, True])
 def test_every_damaged_file_is_rebuilt(tiny, tmp_path, damage, manifests):
     expected = run(tiny)
-    for path in [*(tmp_path / "run/stages").glob("*/*/*"), *(tmp_path / "run/stages/fingerprints").iterdir()]:
+    for path in [*(tmp_path / "run/stages").glob("*/*/*"), *(tmp_path / "run/.finet/fingerprints").iterdir()]:
         if (path.name == "stage.json") == manifests:
             times = path.stat()
             path.write_bytes(damage(path.read_bytes()))
@@ -102,7 +102,7 @@ def test_stage_keys_are_stable():
         "added": (0, 0),
         "layers": "",
     }
-    assert networks_of(Study("demo").lab(), "FiNet")[0][0].key == "KEY"
+    assert networks_of(Study("demo").lab(), "FiNet")[0][0].key == "58f803032bbdb58f207d"
 
 
 def test_every_baseline_trains_what_it_says(tiny, tmp_path):

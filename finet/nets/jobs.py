@@ -25,7 +25,7 @@ from ..core.settings import Settings
 from ..core.tensors import load_tensors, save_tensors
 from .architectures import Architecture, build_network
 from .recipe import Recipe
-from .training import head_sizes, seeded, train
+from .training import seeded, train
 
 WEIGHTS = "weights.safetensors"
 
@@ -65,7 +65,7 @@ class Job(Settings):
     def run(self, device: torch.device) -> None:
         """Train in this process."""
         labels, checkpoint = np.load(self.labels), self.folder / "checkpoint.safetensors"
-        outputs = sum(head_sizes(labels))
+        outputs = int(labels.max()) + 1
         with seeded(self.seed):
             network = build_network(self.architecture, outputs)
         if self.start_from is not None:

@@ -117,6 +117,12 @@ def _claims(results: Results) -> Iterator[tuple[str, str, list[Comparison]]]:
         "+5.5, from two papers",
         each("table1", (_BUCBAM, "Ensemble")),
     )
+    if (early := "SpeFiNet Early") in results.methods(results.profile.table("table1")[0]):
+        yield (
+            "Ours: SpeFiNet Early beats SpeFiNet-BUCBAM and Ensemble",
+            "none",
+            each("table1", (early, _BUCBAM), (early, "Ensemble")),
+        )
 
 # %% ../../nbs/lib/study/claims.ipynb #231c47f1
 def comparisons(results: Results) -> pd.DataFrame:

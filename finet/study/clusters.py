@@ -116,7 +116,7 @@ def sensitivity(features: np.ndarray, classes: np.ndarray, splitter: Bucbam) -> 
 
 def sensitivity_stage(lab: Lab) -> Stage:
     """`sensitivity` on SpeNet's features of the first 50 source classes."""
-    values: dict[str, Any] = lab.setting.split.model_dump(exclude={"layer", "labels"}) | {"random_state": lab.seed}
+    values: dict[str, Any] = lab.setting.split.bucbam() | {"random_state": lab.seed}
 
     def build(folder: Path, packed: Path, extracted: Path) -> dict[str, Any]:
         classes = np.load(packed / "labels.npy")

@@ -62,11 +62,8 @@ class Costs:
             with seeded(0):
                 network = build_network(architecture.changed(pretrained=False), 100)
                 inputs = torch.randn(count, architecture.crop, architecture.crop, 3).to(self.device).permute(0, 3, 1, 2)
-                learner, labels = (
-                    Learner(network, Recipe(), self.device),
-                    torch.zeros(count, 1, device=self.device).long(),
-                )
-                step = seconds_per_call(lambda: learner.step(inputs, labels, [100], 0), self.device) / count
+                learner, labels = Learner(network, Recipe(), self.device), torch.zeros(count, device=self.device).long()
+                step = seconds_per_call(lambda: learner.step(inputs, labels, 0), self.device) / count
             self._networks[architecture] = _Measured(
                 step, 4 * sum(p.numel() for p in network.parameters()), network.eval()
             )

@@ -131,7 +131,7 @@ def find_finer_classes(
     claim(out, ["stages", "labels.csv", "split.json", "gallery.html"])
     _check_unedited(out)
     store, sizes = Store(out / "stages"), network.architecture if network else Architecture(size=96, squash=False)
-    stage = pack_stage(part.name, listed, fingerprint(listed, store.root / "fingerprints"), sizes, options.skip_damaged)
+    stage = pack_stage(part.name, listed, fingerprint(listed, out / ".finet/fingerprints"), sizes, options.skip_damaged)
     pack = Pack.open(store.get(stage))
     if network:
         vectors = open_array(

@@ -158,7 +158,7 @@ def _accuracy(trained: Path, labelled: Path, packed: Path, device: torch.device)
     outputs, truth = torch.tensor(groups["outputs"]), np.array(groups["classes"])[np.load(packed / "labels.npy")]
     guesses = []
     for logits in extract(model, open_array(packed / "images.npy"), architecture, device):
-        chances = torch.from_numpy(logits[:, : len(outputs)]).softmax(1)
+        chances = torch.from_numpy(logits).softmax(1)
         pooled = torch.zeros(len(chances), int(outputs.max()) + 2).index_add_(1, outputs + 1, chances)
         guesses.append(pooled[:, 1:].argmax(1).numpy())
     return float(100 * (np.concatenate(guesses) == truth)[truth >= 0].mean()) if (truth >= 0).any() else None

@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import Unavailable, unknown
-from ..nets.architectures import OWN_NETWORKS
+from ..nets.architectures import OWN_NETWORKS, last_convolution
 from ..split.base import Splitter
 from ..split.bucbam import Bucbam
 from ..split.kmeans import KMeansSplit
 from ..split.rivals import AffinitySplit, MeanShiftSplit, RandomSplit, SpectralSplit
 from . import generic
+from .early import early_classes
 from .edited import edited_labels
 from .lab import Lab
 from .labelling import Labelling, clustered_classes, regrouped
@@ -55,16 +56,16 @@ _FIXED_K: dict[str, Callable[[int], Splitter]] = {
     "Spectral": SpectralSplit,
 }
 _ADAPTIVE: dict[str, Callable[[], Splitter]] = {"Affinity": AffinitySplit, "MeanShift": MeanShiftSplit}
+_RECIPES = {"Labels": edited_labels, "Early": early_classes}
 _RULES = {"BUCBAM-SS": "symmetric", "BUCBAM-AS": "asymmetric"}
 
 
 def finer_classes(lab: Lab, splitter: str) -> Labelling:
     """The labels that the named splitter gives."""
-    if splitter == "Labels":
-        return edited_labels(lab)
+    if splitter in _RECIPES:
+        return _RECIPES[splitter](lab)
     if splitter in _RULES:
-        values = lab.setting.split.model_dump(exclude={"layer", "labels"})
-        return lab.split(splitter, Bucbam(rule=_RULES[splitter], **values))
+        return lab.split(splitter, Bucbam(rule=_RULES[splitter], **lab.setting.split.bucbam()))
     kind, _, count = splitter.partition("-K")
     return lab.split(splitter, _FIXED_K[kind](int(count)) if count else _ADAPTIVE[kind]())
 
@@ -126,8 +127,7 @@ def _fsft(lab: Lab, name: str, network: Stage, labelling: Labelling) -> Stage:
     architecture = lab.setting.network
     if architecture.name not in OWN_NETWORKS:
         raise Unavailable(f"the last two layers of {architecture.name} are not known")
-    convolutions = sum(word != "M" for word in architecture.layers.split())
-    last = (f"conv{convolutions}" if architecture.name == "darknet" else "fc2", "classifier")
+    last = (last_convolution(architecture) if architecture.name == "darknet" else "fc2", "classifier")
     return _fine_tuned(lab, name, network, labelling, fresh_layers=last, fast_layers=last)
 
 
@@ -186,7 +186,7 @@ def method_name(text: str) -> str:
     name = re.sub(r"(?i)^((?:spe)?finet)(?: bucbam)?$", r"\1 BUCBAM-SS", name)
     count = re.search(r"(?i)-K[1-9]\d*$", name)
     fixed = [kind + (count[0].upper() if count else "-K16") for kind in _FIXED_K]
-    known = {known.lower(): known for known in [*METHODS, *_both([*fixed, *_ADAPTIVE, *_RULES, "Labels"])]}
+    known = {known.lower(): known for known in [*METHODS, *_both([*fixed, *_ADAPTIVE, *_RULES, *_RECIPES])]}
     if name.lower() not in known:
         raise unknown("method", text, known.values())
     return known[name.lower()] + at + layer
@@ -199,7 +199,7 @@ def method_names(texts: Iterable[str]) -> list[str]:
 
 def is_ours(name: str) -> bool:
     """Whether a method is this package's own, and not from the papers."""
-    return "Heads" in name
+    return name.partition("@")[0].endswith(" Early")
 
 
 def networks_of(lab: Lab, name: str) -> tuple[list[Stage], str]:

@@ -59,6 +59,11 @@ class SplitSpec(Settings):
     linkage: Literal["single", "complete"] = "single"
     C: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
     labels: str | None = None  # a labels.csv, for the splitter called Labels
+    early_layer: str | None = None  # for the splitter called Early; by default, the last convolution
+    early_clusters: PositiveInt = 64
+
+    def bucbam(self) -> dict[str, Any]:
+        return self.model_dump(include={"n_clusters", "min_size", "high_score", "linkage", "C"})
 
 
 class ProbeSpec(Settings):
@@ -209,6 +214,8 @@ def _read(name: str, folder: Path, depth: int = 0) -> dict[str, Any]:
     if depth > 10:
         raise FinetError(f"{path} is based on itself.")
     base = _read(str(values.pop("base")), path.parent, depth + 1) if "base" in values else {}
+    if "only" in values:
+        base.pop("report", None)  # it names settings that are gone
     return overlay(base, {"name": path.stem} | values)
 
 
@@ -232,7 +239,10 @@ def read_profile(name: str | Path) -> dict[str, Any]:
     """A shipped profile or a TOML file as plain values, with every base laid in."""
     values = _read(str(name), Path())
     settings = _tables(values, "settings")
-    return values | {"settings": {key: _with_bases(settings, key) for key in settings}}
+    kept = values.pop("only", list(settings))
+    if not isinstance(kept, list):
+        raise FinetError("only must be a list of settings, such as ['main'].")
+    return values | {"settings": {str(key): _with_bases(settings, str(key)) for key in kept}}
 
 
 def make_profile(values: dict[str, Any]) -> Profile:

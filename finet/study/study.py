@@ -90,7 +90,7 @@ class Study:
         )
         self.options = options.changed(out=self.out, data=data_folder(options.data).absolute())
         self.device, self.store = pick_device(options.device), Store(self.out / "stages")
-        self.data = Data(self.profile, data_folder(self.options.data), self.store.root / "fingerprints")
+        self.data = Data(self.profile, data_folder(self.options.data), self.out / ".finet/fingerprints")
         self.methods = {name: method_names(setting.methods) for name, setting in self.profile.settings.items()}
         self.absent: dict[str, dict[str, str]] = {}  # why a setting cannot run a method
         self._labs: dict[tuple[str, int], Lab] = {}

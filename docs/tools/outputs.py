@@ -1,0 +1,50 @@
+"""Run the notebooks that show something, and keep their outputs in them, for readers on a code host.
+
+The experiments show the demo, which is run into $FINET_RUNS/demo. Progress messages are left out.
+"""
+
+import ast
+import os
+import shutil
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import nbformat
+
+from finet.cli import main
+from finet.study.runner import experiment_notebooks, run_notebook
+
+ROOT = Path(__file__).parents[2]
+
+
+def shows_something(path: Path) -> bool:
+    cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    bodies = [ast.parse(source).body for source in cells if not source.startswith("#|")]
+    return any(body and isinstance(body[-1], ast.Expr) for body in bodies)
+
+
+def keep_outputs(source: Path, executed: Path) -> None:
+    notebook, ran = nbformat.read(source, 4), {cell.id: cell for cell in nbformat.read(executed, 4).cells}
+    for cell in [cell for cell in notebook.cells if cell.cell_type == "code"]:
+        cell.outputs = [output for output in ran[cell.id].outputs if output.get("name") != "stderr"]
+        for output in [output for output in cell.outputs if "execution_count" in output]:
+            output.execution_count = None
+    nbformat.write(notebook, source)
+
+
+if __name__ == "__main__":
+    os.environ.pop("MPLBACKEND", None)
+    demo = Path(os.environ.get("FINET_RUNS", "runs"), "demo")
+    wanted = [Path(name).resolve() for name in sys.argv[1:]] or sorted(ROOT.glob("nbs/**/[!.]*.ipynb"))
+    experiments = [path for path in wanted if path in experiment_notebooks()]
+    if experiments and main(["reproduce", "--out", str(demo)]):
+        sys.exit(1)
+    for path in experiments:
+        keep_outputs(path, demo / "notebooks" / path.name)
+        shutil.copy(demo / "figures/fig1.png", ROOT / "docs/img/demo.png")
+    with TemporaryDirectory() as folder:
+        for path in [p for p in wanted if p not in experiments and ".ipynb_checkpoints" not in p.parts and shows_something(p)]:
+            print(path.relative_to(ROOT), flush=True)
+            run_notebook(path, Path(folder, path.name), {})
+            keep_outputs(path, Path(folder, path.name))
