@@ -62,7 +62,8 @@ def run(device: str) -> Lines:
             pruned = prune(Points(x), their_split, S)
             same += np.array_equal(renumber(merge(similarity(x, pruned, negatives, 1), HIGH)[pruned]), their_merged)
         gap, left = inertias[0] / inertias[1] - 1, np.mean([merged.max() + 1 for _, merged in results])
-        line = f"{classes} classes of {SIZE:,} x 4,096: {seconds:.1f} s, {theirs / seconds:.1f}x scikit-learn; inertia {100 * gap:+.2f}%, "
+        line = f"{classes} classes of {SIZE:,} x 4,096: {seconds:.1f} s, {theirs / seconds:.1f}x scikit-learn; "
+        line += f"inertia {100 * gap:+.2f}%, "
         yield (
             line + f"the same merges (to {left:.1f} a class) in {same} of {classes}; peak {memory:.1f} GB",
             gap < 0.02 and same == classes,

@@ -71,5 +71,6 @@ def run(device: str) -> Lines:
                 )
             (seconds, packing), memory = isolated(_ours, Path(folder), device)
             theirs = _peer(Path(folder), device)
-        line = f"{count:,} images: {count / seconds:,.0f} a second, {theirs / seconds:.1f}x DataLoader; packing costs {packing / theirs:.1f} "
+        line = f"{count:,} images: {count / seconds:,.0f} a second, {theirs / seconds:.1f}x DataLoader; "
+        line += f"packing costs {packing / theirs:.1f} "
         yield line + f"of its epochs; same crops, p = {agreement:.2f}; peak {memory:.1f} GB", agreement > 0.01

@@ -56,7 +56,7 @@ def compare(shape: tuple[int, int, int], device: str, sample: int | None = None)
 
     few = [share[:2] for share in shares]
     peer(True, few, 1, [])  # start the workers
-    dual = min((True, False), key=lambda dual: timed(lambda: peer(dual, few, grid=[]))[0])
+    dual = min((True, False), key=lambda dual: timed(lambda: peer(dual, few, grid=[1]))[0])
     theirs, expected = timed(lambda: peer(dual, shares))
     if len(classes) < shape[0]:  # copying the data is paid once, however many classes there are
         copying = timed(lambda: peer(dual, few, 1))[0]

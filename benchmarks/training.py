@@ -94,7 +94,8 @@ def _mini(root: Path, device: str) -> tuple[str, bool]:
     with limit_threads(max(1, cores() // 2)):
         rates.append(_usual(root, device, 0, max(1, cores() // 2), brief)[0])
     rate, memory = side_by_side * ours[:, 0].mean(), isolated(_ours, root, device, 0, brief)[1]
-    line = f"mini: {rate:,.0f} images a second, {rate / max(rates):.2f}x the usual loop, {100 * ours[:, 0].mean() / free:.0f}% of the rate with no loading; "
+    line = f"mini: {rate:,.0f} images a second, {rate / max(rates):.2f}x the usual loop, "
+    line += f"{100 * ours[:, 0].mean() / free:.0f}% of the rate with no loading; "
     line += "accuracy after 2 epochs " + " against ".join(
         f"{r[:, 1].mean():.1f} ± {r[:, 1].std(ddof=1):.1f}" for r in (ours, usual)
     )
@@ -107,9 +108,9 @@ def _alexnet(device: str) -> tuple[str, bool]:
     images, labels = rng.integers(256, size=(5120, 256, 256, 3), dtype=np.uint8), np.arange(5120) % 20
     model = build_network(ALEXNET, 20)
     seconds = timed(lambda: train(model, images, labels, ALEXNET, recipe, seed=0, device=torch.device(device)), 2)[0]
-    rate = 200 * 256 / seconds
+    rate, free = 200 * 256 / seconds, _unloaded(ALEXNET, recipe, device, 200)
     return (
-        f"AlexNet: {rate:,.0f} images a second, {100 * rate / _unloaded(ALEXNET, recipe, device, 200):.0f}% of the rate with no loading",
+        f"AlexNet: {rate:,.0f} images a second, {100 * rate / free:.0f}% of the rate with no loading",
         True,
     )
 

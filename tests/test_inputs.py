@@ -90,6 +90,7 @@ def listed(tmp_path):
         CLEAN.replace("\n0", "\n./0"),
         CLEAN.replace("é", "e\u0301"),
         CLEAN + CLEAN,
+        CLEAN.replace(",NA", ",\u00a0NA\u200b\0"),
     ],
 )
 def test_a_saved_list_means_the_same(listed, text):

@@ -17,6 +17,7 @@ SPLITTERS = [
     Bucbam(),
     Bucbam(8, 3, rule="asymmetric", linkage="complete"),
     KMeansSplit(4),
+    KMeansSplit("silhouette"),
     RandomSplit(4),
     SpectralSplit(4),
     AffinitySplit(),

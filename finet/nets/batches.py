@@ -23,13 +23,19 @@ from .architectures import Architecture
 def random_crops(images: Tensor, crop: int, flip: bool, rng: np.random.Generator) -> Tensor:
     """A random crop of each image, mirrored half of the time if `flip`. Both are (n, height, width, 3)."""
     count, size = images.shape[:2]
-    top, left = torch.from_numpy(rng.integers(size - crop + 1, size=(2, count))).to(images.device, non_blocking=True)
-    windows = images.flatten(2).unfold(1, crop, 1).unfold(2, 3 * crop, 3)
-    crops = windows[torch.arange(count, device=images.device), top, left].unflatten(2, (crop, 3))
-    if flip:
-        mirrored = torch.from_numpy(np.flatnonzero(rng.random(count) < 0.5)).to(images.device, non_blocking=True)
-        crops[mirrored] = crops[mirrored].flip(2)
-    return crops
+    top, left = rng.integers(size - crop + 1, size=(2, count))
+    starts = ((np.arange(count) * size + top)[:, None] + np.arange(crop)) * size + left[:, None]
+    runs = images.flatten().unfold(0, 3 * crop, 3)
+    crops = _select(runs, starts.ravel()).view(count, crop, crop, 3)
+    if not flip:
+        return crops
+    mirrored = rng.random(count) < 0.5
+    both = torch.cat([crops, _select(crops, np.flatnonzero(mirrored)).flip(2)])
+    return _select(both, np.where(mirrored, count + mirrored.cumsum() - 1, np.arange(count)))
+
+
+def _select(tensor: Tensor, rows: np.ndarray) -> Tensor:
+    return tensor.index_select(0, torch.from_numpy(rows).to(tensor.device, non_blocking=True))
 
 
 def centre_crops(images: Tensor, crop: int) -> Tensor:
@@ -56,7 +62,8 @@ def fetch(images: Any, batches: Iterable[np.ndarray], device: torch.device) -> I
     if device.type == "cpu":
         yield from ((rows, torch.from_numpy(take(images, rows))) for rows in batches)
         return
-    with ThreadPoolExecutor(4) as pool:
+    index = torch.cuda.current_device() if device.index is None else device.index
+    with ThreadPoolExecutor(4, initializer=torch.cuda.set_device, initargs=(index,)) as pool:
         for rows, pixels in _ahead(pool, lambda rows: torch.from_numpy(take(images, rows)).pin_memory(), batches, 8):
             yield rows, pixels.to(device, non_blocking=True)
 

@@ -62,6 +62,7 @@ class Data:
 
     def __init__(self, profile: Profile, folder: Path, memo: Path):
         self.profile, self.folder, self.memo = profile, folder, memo
+        self.missing: dict[str, str] = {}  # in a dry run, the datasets that have a stand-in, and why
         self._datasets: dict[str, Dataset] = {}
         self._fingerprints: dict[str, str] = {}
 

@@ -16,7 +16,7 @@ from ..core.errors import FinetError, FinetWarning, Unavailable, listing
 from ..core.files import digest
 from ..core.sheets import read_sheet
 from ..datasets.imageset import ImageSet
-from ..datasets.own import PATH_HEADINGS, plain_path, plain_text
+from ..datasets.own import PATH_HEADINGS, plain_label, plain_path, plain_text
 from ..datasets.packed import Pack
 from .lab import Lab
 from .labelling import Labelling, write_labelling
@@ -25,7 +25,7 @@ from .store import Stage
 # %% ../../nbs/lib/study/edited.ipynb #681d0178
 def _same_class(typed: str, actual: str) -> bool:
     try:
-        return plain_text(typed).casefold() == actual.strip().casefold() or float(typed) == float(actual)
+        return plain_label(typed).casefold() == plain_label(actual).casefold() or float(typed) == float(actual)
     except ValueError:
         return False
 
@@ -43,7 +43,7 @@ def read_finer_classes(path: Path, images: ImageSet) -> dict[str, str]:
         name, actual, text = (
             images.names[rows[name]],
             images.classes[images.labels[rows[name]]],
-            plain_text(cells["finer"]),
+            plain_label(cells["finer"]),
         )
         if not _same_class(cells["class"], actual):
             fault = f"the class is {cells['class']!r}, but {name} is in {actual!r}"

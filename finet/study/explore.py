@@ -45,7 +45,7 @@ _SPLITTERS = {
 class SplitParameters(Settings):
     """What `finet split -p` accepts. None leaves the splitter's default."""
 
-    n_clusters: PositiveInt | Literal["auto", "sqrt"] | None = None
+    n_clusters: PositiveInt | Literal["auto", "sqrt", "silhouette"] | None = None
     min_size: PositiveInt | Literal["auto"] | None = None
     high_score: float | None = None
     rule: str | None = None

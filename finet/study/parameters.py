@@ -16,7 +16,6 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from ..core.errors import FinetError, unknown
 from ..core.settings import Settings
-from ..nets.architectures import OWN_NETWORKS
 from .profile import Profile, make_profile, overlay, read_profile
 
 _IN_SETTINGS = {
@@ -97,8 +96,10 @@ def apply_parameters(values: dict[str, Any], parameters: Mapping[str, Any]) -> t
         raise unknown("parameter", strays[0], PARAMETERS)
     given = {name: _as_list(v) if name in _LISTS else v for name, v in parameters.items() if v is not None}
     for setting in values["settings"].values():
-        if "network" in given:  # the sizes of the profile's network do not carry over to one from a zoo
-            setting["network"] = setting.get("network", {}) if given["network"] in OWN_NETWORKS else {}
+        if "network" in given and given["network"] != setting.get("network", {}).get("name", "convnet"):
+            setting["network"] = {}  # neither its sizes nor its layers' names carry over to another network
+            if "methods" in setting:
+                setting["methods"] = [name for name in setting["methods"] if "@" not in name]
     for name in [name for name in (*_IN_SETTINGS, *_IN_PROFILE) if name in given]:
         local = name == "groups" and Path(str(given[name])).is_file()
         value = str(Path(str(given[name])).absolute()) if local else given[name]

@@ -33,8 +33,6 @@ def _stand_in(classes: list[str], count: int) -> ImageSet:
 
 
 class _PlannedData(Data):
-    missing: dict[str, str]
-
     def __getitem__(self, name: str) -> Dataset:
         try:
             return super().__getitem__(name)
@@ -94,7 +92,7 @@ class Plan:
 def plan(study: Study) -> Plan:
     """The plan of a study that has not been checked or used yet."""
     study.data = data = _PlannedData(study.profile, study.data.folder, study.data.memo)
-    data.missing, study._tolerated = {}, (Unavailable, MissingData)
+    study.tolerated = (Unavailable, MissingData)
     wanted = [s for t in study.check(write=False).trials for s in (*t.networks, *t.validations, *t.probes.values())]
     needed = {stage.key for stage in walk(wanted, lambda stage: not study.store.done(stage))}
     costs, rows = Costs(study.device), []

@@ -181,7 +181,7 @@ def _with_bases(settings: dict[str, dict[str, Any]], name: str, chain: tuple[str
     own = {key: value for key, value in settings[name].items() if key != "base"}
     return (
         overlay(_with_bases(settings, str(settings[name]["base"]), (*chain, name)), own)
-        if own != settings[name]
+        if "base" in settings[name]
         else own
     )
 

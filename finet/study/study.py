@@ -93,6 +93,7 @@ class Study:
         self.data = Data(self.profile, data_folder(self.options.data), self.out / ".finet/fingerprints")
         self.methods = {name: method_names(setting.methods) for name, setting in self.profile.settings.items()}
         self.absent: dict[str, dict[str, str]] = {}  # why a setting cannot run a method
+        self.tolerated: tuple[type[FinetError], ...] = (Unavailable,)  # the errors that only make a method absent
         self._labs: dict[tuple[str, int], Lab] = {}
 
     @classmethod
@@ -120,11 +121,9 @@ class Study:
             for method, seed in [(name, number) for name in methods for number in self.seeds(setting, name)]:
                 try:
                     trials.append(Trial(self.lab(setting, seed), method, *networks_of(self.lab(setting, seed), method)))
-                except self._tolerated as reason:
+                except self.tolerated as reason:
                     self.absent.setdefault(setting, {})[method] = str(reason)
         return trials
-
-    _tolerated: tuple[type[FinetError], ...] = (Unavailable,)
 
     def check(self, write: bool = True) -> Self:
         """Raise a `FinetError` for anything that can be seen to be wrong before any image is decoded."""
@@ -135,7 +134,8 @@ class Study:
         _check_layers(self.trials)
         for trial in self.trials:
             _ = trial.probes
-        self.figure_classes()
+        if not self.data.missing:
+            self.figure_classes()
         return self
 
     def figure_classes(self) -> list[int]:

@@ -47,8 +47,8 @@ class _Ridge:
         while waiting:
             top = counts[waiting[0]]
             batch, waiting = waiting[: budget // top**2 + 1], waiting[budget // top**2 + 1 :]
-            real, rows = (part[:, :top] for part in active[batch].sort(dim=1, descending=True, stable=True))
-            coefficients[batch] = self._batch(rows, real, signs[batch], C)
+            real, rows = (part[:, :top] for part in active[batch].byte().sort(dim=1, descending=True, stable=True))
+            coefficients[batch] = self._batch(rows, real.bool(), signs[batch], C)
         weights = matmul(coefficients, self.x)
         for c in (c for c, count in enumerate(counts) if count > 1.5 * width):
             x, y = self.x[active[c]], signs[c, active[c]]

@@ -1,0 +1,53 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from finet import Results
+from finet.study.methods import method_names
+from finet.study.parameters import PARAMETERS, configure
+from finet.study.study import Study
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_figures_in_the_docs_match_the_committed_scores():
+    assert all("<!-- generated: " in (ROOT / page).read_text("utf-8") for page in ("README.md", "docs/findings.md"))
+    done = subprocess.run([sys.executable, ROOT / "docs/tools/pages.py", "--check"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("name", ["mini", "mini-unseen"])
+def test_the_committed_scores_are_all_of_the_shipped_profile(name):
+    results, study = Results.load(name), Study(name)
+    assert results.profile == study.profile
+    expected = {
+        (key, method, target, seed)
+        for key, setting in study.profile.settings.items()
+        for method in method_names(setting.methods)
+        for target in setting.targets
+        for seed in study.seeds(key, method)
+    }
+    assert set(results.scores.iloc[:, :4].itertuples(index=False, name=None)) == expected
+    assert results.replicates.mean(1) == pytest.approx(results.scores.score.to_numpy(), abs=1)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_example_profiles(page, tmp_path):
+    text = page.read_text("utf-8")
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        assert (path := page.parent / target if target else page).exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    for example in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
+        (tmp_path / "example.toml").write_text(example)
+        assert configure(tmp_path / "example.toml")[0].settings
+
+
+def test_every_parameter_is_documented():
+    text = (ROOT / "docs/parameters.md").read_text("utf-8")
+    assert [name for name in PARAMETERS if f"`{name}`" not in text] == []
