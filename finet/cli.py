@@ -8,6 +8,7 @@ __all__ = ['main']
 # %% ../nbs/lib/cli.ipynb #11baf977
 import argparse
 import errno
+import re
 import shlex
 import sys
 import warnings
@@ -219,6 +220,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         full = error.errno == errno.ENOSPC or f"[Errno {errno.ENOSPC}]" in str(error)
         status, message = 1, f"{error}." + (" Free some space; the same command then carries on." if full else "")
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):
+            raise
+        status, message = 1, f"Out of memory. Lower batch_size, image_size or workers. ({str(error)[:150]})"
     except KeyboardInterrupt:
         status, message = 130, "Interrupted. The same command carries on from here."
     print(f"finet: {message}", file=sys.stderr)

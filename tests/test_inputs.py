@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from miniatures import class_folders
-from PIL import Image
+from PIL import Image, ImageOps
 
 from finet import FinetError
 from finet.core.sheets import read_sheet, write_sheet
@@ -108,6 +108,7 @@ def test_a_saved_list_means_the_same(listed, text):
         (CLEAN + "NA/000.png,007\n", "line 5.*again"),
         (CLEAN + "gone.png,007\nlost.png,007\n", "2 listed images are missing.*gone.png, lost.png"),
         ("path,label\n", "lists no images"),
+        pytest.param("x" * 200_000, "no header row", id="one long line"),
     ],
 )
 def test_an_unusable_list_names_the_cause(listed, text, message):
@@ -133,6 +134,44 @@ def test_an_unseen_test_label_is_reported(tmp_path):
     class_folders(tmp_path / "test", "abc", 1)
     with pytest.raises(FinetError, match="lacks: 'c'"):
         read_own(*locate_parts(tmp_path))
+
+
+def test_a_lone_train_folder_holds_the_classes(tmp_path):
+    class_folders(tmp_path / "train", "ab", 1)
+    assert read_own(*locate_parts(tmp_path)).train.classes == ["a", "b"]
+
+
+def test_a_name_that_no_list_can_hold_is_refused(tmp_path):
+    (class_folders(tmp_path, ["a"], 1) / "a/caf\udce9.png").touch()
+    with pytest.raises(FinetError, match="not UTF-8"):
+        read_own(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_agrees_with_pillow(tmp_path, orientation, kind):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(GREY).convert("RGB").save(tmp_path / "image", kind, exif=exif)
+    with Image.open(tmp_path / "image") as image:
+        assert np.array_equal(read_image(tmp_path / "image"), ImageOps.exif_transpose(image))
+
+
+def test_a_mistyped_exif_tag_does_not_spoil_an_image(tmp_path):
+    tags = struct.pack("<HHHIIHHI4sI", 2, 0x0112, 3, 1, 6, 0x011A, 2, 3, b"72\0\0", 0)  # XResolution as text
+    Image.fromarray(GREY).save(tmp_path / "odd.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags, dpi=(72, 72))
+    assert read_image(tmp_path / "odd.jpg").size == (8, 12)
+
+
+def test_sizes_typed_as_text_keep_their_proportion():
+    network = configure("mini", image_size="64")[0].settings["main"].network
+    assert (network.size, network.crop) == (64, 56)
+    assert configure("mini", network="alexnet", crop="114")[0].settings["main"].network.size == 129
+
+
+def test_an_added_target_cannot_replace_another_dataset(tiny, tmp_path):
+    with pytest.raises(FinetError, match="already has a dataset called 'shapes'"):
+        configure(tiny, add_target=str(class_folders(tmp_path / "elsewhere/shapes", "ab", 1)))
 
 
 def test_classes_called_train_and_test_are_classes(tmp_path):

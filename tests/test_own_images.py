@@ -120,7 +120,27 @@ def test_nothing_of_the_users_is_overwritten(images, tmp_path, ready):
     np.savez(tmp_path / "mine.npz", x=1)
     with pytest.raises(FinetError, match="did not make"):
         embed_images(images, tmp_path / "run", tmp_path / "mine.npz")
-    assert not (images / "out").exists()
+    (tmp_path / "list.csv").write_text("path,label\nimages/=cat/00.png,cat\nimages/=cat/01.png,dog\n")
+    with pytest.raises(FinetError, match="inside the image folder"):
+        train_images(tmp_path / "list.csv", images / "=cat/out", **QUICK)
+    assert not list(images.rglob("out"))
+
+
+def test_the_default_model_is_the_latest_trained(images, tmp_path, ready):
+    split_images(images, tmp_path / "split", **ready)
+    train_images(images, tmp_path / "run", **QUICK)
+    train_images(images, tmp_path / "run", tmp_path / "split/labels.csv", seed=1, **QUICK)
+    default, latest = load_model(tmp_path / "run"), load_model(tmp_path / "run", "SpeFiNet Labels", seed=1)
+    assert all(map(torch.equal, default.parameters(), latest.parameters()))
+
+
+def test_running_out_of_memory_is_one_message(images, tmp_path, monkeypatch, capsys):
+    def exhausted(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    monkeypatch.setattr("finet.nets.training.Learner.step", exhausted)
+    assert main(["train", str(images), "--out", str(tmp_path / "run")]) == 1
+    assert "Lower batch_size" in capsys.readouterr().err
 
 
 def test_from_an_edited_sheet_to_features(images, tmp_path, ready, capsys):

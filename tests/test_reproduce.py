@@ -126,6 +126,8 @@ def test_a_notebook_runs_alone_under_plain_papermill(tiny, tmp_path):
         (["--profile", "mini", "--data", "nowhere"], "finet data fetch 'FOOD'"),
         (["--device", "gpu"], "Unknown device"),
         (["--seeds", "0"], "seeds"),
+        (["-p", "seed", "20261225124400"], "Invalid parameter seed"),
+        (["-p", "processes", "2", "-p", "workers", "2"], "processes"),
     ],
 )
 def test_a_mistake_exits_2_before_any_work(flags, message, tmp_path, capsys):

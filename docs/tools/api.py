@@ -30,8 +30,15 @@ def _entry(name: str) -> str:
         if not key.startswith("_") and key != "check_parameters" and isinstance(node, ast.ClassDef):
             is_property = any("property" in ast.unparse(decorator) for decorator in method.decorator_list)
             summary = (ast.get_docstring(method) or "").partition("\n")[0]
-            lines += ["", f".{key if is_property else _signature(key, method)}" + (f"\n    {summary}" if summary else "")]
-    return f"## `{name}`\n\nFrom [{notebook.as_posix()}](../{notebook.as_posix()}).\n\n```text\n" + "\n".join(lines) + "\n```"
+            lines += [
+                "",
+                f".{key if is_property else _signature(key, method)}" + (f"\n    {summary}" if summary else ""),
+            ]
+    return (
+        f"## `{name}`\n\nFrom [{notebook.as_posix()}](../{notebook.as_posix()}).\n\n```text\n"
+        + "\n".join(lines)
+        + "\n```"
+    )
 
 
 def reference() -> str:

@@ -29,7 +29,11 @@ def score(method: str, setting: str = "main") -> str:
 
 
 def margin(better: str, worse: str, setting: str = "main", targets: list[str] | None = None) -> str:
-    return "" if better == worse else str((_average(better, setting, targets) - _average(worse, setting, targets)).estimate())
+    return (
+        ""
+        if better == worse
+        else str((_average(better, setting, targets) - _average(worse, setting, targets)).estimate())
+    )
 
 
 def headline(*methods: str) -> str:
@@ -41,8 +45,13 @@ def headline(*methods: str) -> str:
 
 def claims() -> str:
     table = claims_table(MINI)
-    rows = [[row[0].text, row[1].text, shown, row[2].text, row[3].text, row[4].text] for row, shown in zip(table.panels[0].rows, table.frame.comparison, strict=True)]
-    return _table(["Claim", "Published margin", "Weakest comparison", "Measured margin", "Seeds", "Verdict"], rows, (0, 1, 2, 5))
+    rows = [
+        [row[0].text, row[1].text, shown, row[2].text, row[3].text, row[4].text]
+        for row, shown in zip(table.panels[0].rows, table.frame.comparison, strict=True)
+    ]
+    return _table(
+        ["Claim", "Published margin", "Weakest comparison", "Measured margin", "Seeds", "Verdict"], rows, (0, 1, 2, 5)
+    )
 
 
 def regimes() -> str:
@@ -54,10 +63,19 @@ def rivals() -> str:
 
 
 def early() -> str:
-    cases = [("mini's four targets", "main", None), ("The same, 6 epochs", "epochs-6", None), ("Both unseen targets", "unseen", None)]
+    cases = [
+        ("mini's four targets", "main", None),
+        ("The same, 6 epochs", "epochs-6", None),
+        ("Both unseen targets", "unseen", None),
+    ]
     cases += [(f"{target} alone", "unseen", [target]) for target in UNSEEN.profile.settings["unseen"].targets]
     rows = [
-        [title, f"{_average(EARLY, *case).estimate().value:.1f}", margin(EARLY, BUCBAM, *case), margin(EARLY, "Ensemble", *case)]
+        [
+            title,
+            f"{_average(EARLY, *case).estimate().value:.1f}",
+            margin(EARLY, BUCBAM, *case),
+            margin(EARLY, "Ensemble", *case),
+        ]
         for title, *case in cases
     ]
     return _table(["Targets", "SpeFiNet Early (ours)", "Over SpeFiNet BUCBAM-SS", "Over Ensemble"], rows)
@@ -65,14 +83,21 @@ def early() -> str:
 
 def search() -> str:
     table = pd.read_csv(SHIPPED / "measured/search.csv")
-    return _table(["Tried", "Validation accuracy"], [[r.candidate, f"{(r.CA101 + r.FLO) / 2:.1f}"] for r in table.itertuples()])
+    return _table(
+        ["Tried", "Validation accuracy"], [[r.candidate, f"{(r.CA101 + r.FLO) / 2:.1f}"] for r in table.itertuples()]
+    )
 
 
 def sensitivity() -> str:
-    names, table = {"n_clusters": "K", "min_size": "S", "high_score": "S_H", "C": "C"}, pd.DataFrame(MINI.run["sensitivity"])
+    names, table = (
+        {"n_clusters": "K", "min_size": "S", "high_score": "S_H", "C": "C"},
+        pd.DataFrame(MINI.run["sensitivity"]),
+    )
     columns = ["pruned", "symmetric single", "symmetric complete", "asymmetric single", "asymmetric complete"]
     chosen = [("The profile's values", table[table.default].iloc[0])]
     for name, part in table.groupby("parameter", sort=False):
         chosen += [(f"{names[name]} = {row.value:g}", row) for row in (part.iloc[0], part.iloc[-1])]
     rows = [[title, *(f"{row[column]:.1f}" for column in columns)] for title, row in chosen]
-    return _table(["Finer classes a class", "After pruning", "SS", "SS, complete linkage", "AS", "AS, complete linkage"], rows)
+    return _table(
+        ["Finer classes a class", "After pruning", "SS", "SS, complete linkage", "AS", "AS, complete linkage"], rows
+    )

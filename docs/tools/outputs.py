@@ -44,7 +44,9 @@ if __name__ == "__main__":
         keep_outputs(path, demo / "notebooks" / path.name)
         shutil.copy(demo / "figures/fig1.png", ROOT / "docs/img/demo.png")
     with TemporaryDirectory() as folder:
-        for path in [p for p in wanted if p not in experiments and ".ipynb_checkpoints" not in p.parts and shows_something(p)]:
+        for path in [
+            p for p in wanted if p not in experiments and ".ipynb_checkpoints" not in p.parts and shows_something(p)
+        ]:
             print(path.relative_to(ROOT), flush=True)
             run_notebook(path, Path(folder, path.name), {})
             keep_outputs(path, Path(folder, path.name))

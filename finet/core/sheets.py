@@ -53,7 +53,8 @@ def _find_header(path: Path, lines: list[str], columns: Mapping[str, Sequence[st
     for number, line in islice(enumerate(lines), 50):
         for separator in ",;\t|":
             names = [
-                _column_name(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+                _column_name(cell)
+                for cell in next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
             ]
             if all(set(accepted) & set(names) for accepted in columns.values()):
                 return number, separator, names

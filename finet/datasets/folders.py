@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['subfolders', 'image_names', 'read_class_folders']
 
-# %% ../../nbs/lib/datasets/folders.ipynb #aef75dc1
+# %% ../../nbs/lib/datasets/folders.ipynb #c3dc2b80
 import os
+import re
 from pathlib import Path
 
 from ..core.errors import FinetError, MissingData, listing
@@ -48,4 +49,8 @@ def read_class_folders(root: Path, nested: bool = True) -> ImageSet:
         raise FinetError(f"{root} has no class folders. Put each class's images in a folder named after the class.")
     if empty := [name for name, files in found.items() if not files]:
         raise FinetError(f"These class folders of {root} hold no images: {listing(empty)}.")
-    return ImageSet.of(root, [(f"{label}/{name}", label) for label, names in found.items() for name in names])
+    pairs = [(f"{label}/{name}", label) for label, names in found.items() for name in names]
+    if odd := [ascii(name) for name, _ in pairs if re.search(r"[\r\n\\\ud800-\udfff]", name)]:
+        fault = "hold a backslash, a line break or bytes that are not UTF-8, and cannot go into a list"
+        raise FinetError(f"These names in {root} {fault}. Rename them: {listing(odd)}.")
+    return ImageSet.of(root, pairs)

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['MAX_PIXELS', 'EXTENSIONS', 'to_rgb', 'square', 'read_image']
 
-# %% ../../nbs/lib/datasets/images.ipynb #77436711
+# %% ../../nbs/lib/datasets/images.ipynb #30c45f27
+import struct
 import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from ..core.errors import FinetError
 
@@ -18,12 +19,17 @@ MAX_PIXELS = 100_000_000
 EXTENSIONS = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}
 )
+_TURNS = ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90")
+_UPRIGHT = {orientation: Image.Transpose[name] for orientation, name in enumerate(_TURNS, 2)}
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 
 # %% ../../nbs/lib/datasets/images.ipynb #422eb9b7
 def to_rgb(image: Image.Image) -> Image.Image:
     """`image` upright, opaque and in 8-bit RGB."""
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    # ImageOps.exif_transpose rewrites all the tags, and fails on any that a camera mistyped.
+    if (turn := _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+        image = image.transpose(turn)
     if image.mode.startswith(("I", "F")):
         values = np.nan_to_num(np.asarray(image, dtype=np.float64))
         # 32-bit modes do not say what white is: take the smallest usual range that holds the image.
@@ -53,7 +59,7 @@ def read_image(path: Path | str) -> Image.Image:
         raise FinetError(f"{path}: above the limit of {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
         raise FinetError(f"{path}: not a readable image") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
         raise FinetError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 

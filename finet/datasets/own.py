@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['PATH_HEADINGS', 'plain_text', 'plain_label', 'plain_path', 'locate_parts', 'read_own', 'listed_order',
-           'read_unlabelled']
+           'image_folders', 'read_unlabelled']
 
 # %% ../../nbs/lib/datasets/own.ipynb #e25cc785
 import os
@@ -98,7 +98,10 @@ def locate_parts(path: Path) -> tuple[Path, Path | None]:
     for suffix in (".csv", ""):
         tests = [inside[name + suffix] for name in ("test", "val", "valid", "validation") if name + suffix in inside]
         train = inside.get("train" + suffix)
-        if train and (suffix or (tests and train.is_dir() and subfolders(train))):  # "train" can also be a class
+        nested = train and train.is_dir() and subfolders(train)
+        if train and (
+            suffix or (nested and (tests or subfolders(path) == [train.name]))
+        ):  # "train" can also be a class
             return train, tests[0] if tests else None
     return path, None
 
@@ -121,6 +124,14 @@ def read_own(train: Path, test: Path | None = None) -> Dataset:
 def listed_order(path: Path, images: ImageSet) -> list[str]:
     """The names of the images read from `path`, as a person would count them: as listed, or else sorted."""
     return list(_read_list(path)) if path.is_file() else sorted(images.names, key=lambda name: name.split("/"))
+
+
+def image_folders(path: Path, images: ImageSet) -> set[Path]:
+    """Where no output may go: the folder `path`, or the folders of a list's images, unless the list lies in there."""
+    if path.is_dir():
+        return {path}
+    folders = {(images.root / parent).resolve() for parent in set(map(posixpath.dirname, images.names))}
+    return {folder for folder in folders if not path.resolve().is_relative_to(folder)}
 
 
 def read_unlabelled(path: Path) -> tuple[ImageSet, dict[str, str]]:

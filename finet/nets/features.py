@@ -54,7 +54,7 @@ class Features(nn.Module):
 def extract(model: nn.Module, images: Any, architecture: Architecture, device: torch.device) -> Iterator[np.ndarray]:
     """The output of `model` on the central crop of each packed image, a batch at a time."""
     model = model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-    size = 256 if device.type == "cuda" or architecture.crop <= 64 else 16
+    size = min(256, max(1, 2 ** (22 if device.type == "cuda" else 20) // architecture.crop**2))  # a budget of pixels
     for _, pixels in fetch(images, progress(blocks(len(images), size), "extracting"), device):
         with torch.no_grad():
             rows = model(normalise(centre_crops(pixels, architecture.crop), architecture))

@@ -17,7 +17,7 @@ import torch
 from torch import distributed, nn
 
 from ..core.arrays import Stacked, open_array
-from ..core.devices import pick_device
+from ..core.devices import environment, pick_device
 from ..core.errors import FinetError
 from ..core.files import read_json, write_json, write_text
 from ..core.processes import child
@@ -86,9 +86,11 @@ class Job(Settings):
         )
         if not distributed.is_initialized() or distributed.get_rank() == 0:
             info = {"architecture": self.architecture.model_dump(mode="json"), "outputs": outputs, "curve": curve}
+            processes = distributed.get_world_size() if distributed.is_initialized() else 1
+            info["environment"] = environment(device) | {"threads": torch.get_num_threads(), "processes": processes}
             save_tensors(self.folder / WEIGHTS, network.state_dict(), info)
 
-    def launch(self, device: torch.device, processes: int = 1, launcher: str = "") -> None:
+    def launch(self, device: str, processes: int = 1, launcher: str = "") -> None:
         """Train under torchrun: `processes` on this machine, or as the command line `launcher` says."""
         description, message = self.folder / "job.json", self.folder / "error.txt"
         write_json(description, self.model_dump(mode="json"))
@@ -100,7 +102,7 @@ class Job(Settings):
             "--local-addr=127.0.0.1",
             f"--nproc-per-node={processes}",
         ]
-        command = [*(shlex.split(launcher) or local), "-m", "finet.nets.jobs", str(description), device.type]
+        command = [*(shlex.split(launcher) or local), "-m", "finet.nets.jobs", str(description), device]
         message.unlink(missing_ok=True)
         with child(command) as process:
             status = process.wait()
@@ -111,11 +113,12 @@ class Job(Settings):
         description.unlink()
 
 # %% ../../nbs/lib/nets/jobs.ipynb #0dfab817
-def _join(description: Path, kind: str) -> None:
+def _join(description: Path, wanted: str) -> None:
     job, local = Job.parse(read_json(description)), int(os.environ["LOCAL_RANK"])
     if int(os.environ["RANK"]):
         os.environ["FINET_QUIET"] = "1"
     try:
+        kind = pick_device(wanted).type  # decided here, as the launching machine may have no GPU
         device = pick_device(f"cuda:{local}" if kind == "cuda" else "cpu")
         if kind == "cuda":
             torch.cuda.set_device(device)

@@ -38,6 +38,8 @@ class Learner:
     """A network with its optimiser: everything that one step changes."""
 
     def __init__(self, network: nn.Module, recipe: Recipe, device: torch.device, fast_layers: Collection[str] = ()):
+        if distributed.is_initialized() and device.type == "cuda":
+            nn.SyncBatchNorm.convert_sync_batchnorm(network)  # in place, with the same weights under the same names
         self.network = network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.device, gpu = device, device.type == "cuda"
         self.dtype = torch.bfloat16 if not gpu or torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16

@@ -63,6 +63,8 @@ def _from_torchvision(name: str, crop: int, pretrained: bool) -> nn.Module:
     for extra in ("aux1", "aux2", "AuxLogits", "aux_logits"):  # GoogLeNet's and Inception's side classifiers
         if hasattr(model, extra):
             setattr(model, extra, None)
+    if hasattr(model, "transform_input"):  # on only when weights are given, but it must survive saving and loading
+        model.transform_input = True
     if short.startswith("squeezenet"):  # the only family whose classifier is a convolution
         model.classifier = nn.AdaptiveAvgPool2d(1)
     else:

@@ -81,9 +81,9 @@ def _details(results: Results, parts: pd.DataFrame) -> dict[str, Markup]:
     }
 
 # %% ../../nbs/lib/report/report.ipynb #87ed5d3f
-def write_report(results: Results, out: Path) -> Path:
+def write_report(results: Results, out: Path | str) -> Path:
     """Write the tables, the score figures, `claims.csv`, `comparisons.csv` and `report.html` under `out`."""
-    claim(out, REPORT_FILES)
+    claim(out := Path(out), REPORT_FILES)
     tables = [
         *(score_table(results, stem) for stem in _SCORE_TABLES),
         dataset_table(results.run["datasets"]),

@@ -5,8 +5,10 @@
 # %% auto #0
 __all__ = ['DEFAULT_BACKBONE', 'load_own_weights', 'Backbone', 'unit_length', 'ready_features']
 
-# %% ../../nbs/lib/study/backbones.ipynb #cbf21069
+# %% ../../nbs/lib/study/backbones.ipynb #9dbe2d1a
 import pickle
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -104,18 +106,18 @@ def unit_length(features: Stage) -> Stage:
     return Stage("features", features.title, {"unit_length": True}, [features], build)
 
 # %% ../../nbs/lib/study/backbones.ipynb #64be88e3
-def ready_features(path: Path, images: ImageSet, order: list[str], kept: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The features in `path`, and the row of each of the images `kept`. `order` is the order of a plain array."""
+def ready_features(path: Path, images: ImageSet, order: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The features in `path`, and the row of each of the `images`. `order` is the order of a plain array."""
     try:
         stored = np.load(path, mmap_mode="r", allow_pickle=False)
         features, order = (
             (stored, order) if isinstance(stored, np.ndarray) else (stored["features"], stored["paths"].tolist())
         )
-    except (OSError, ValueError, KeyError, EOFError) as error:
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise FinetError(f"{path} is neither a .npy matrix nor an .npz file from `finet embed`: {error}") from error
     if len(as_features(features)) != len(order):
         raise FinetError(f"{path} has {len(features)} rows, but there are {len(order)} images in {images.root}.")
     rows = {plain_text(name): row for row, name in enumerate(order)}
-    if absent := [name for name in kept if plain_text(name) not in rows]:
+    if absent := [name for name in images.names if plain_text(name) not in rows]:
         raise FinetError(f"{path} has no features for {listing(absent)}.")
-    return features, np.array([rows[plain_text(name)] for name in kept])
+    return features, np.array([rows[plain_text(name)] for name in images.names])

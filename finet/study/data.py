@@ -16,7 +16,7 @@ from ..core.errors import FinetError, FinetWarning, MissingData, listing, unknow
 from ..core.sheets import read_text
 from ..datasets.catalog import CATALOG, dataset_name, read_dataset
 from ..datasets.imageset import Dataset, ImageSet
-from ..datasets.own import locate_parts, read_own
+from ..datasets.own import image_folders, locate_parts, read_own
 from ..datasets.packed import fingerprint, pack
 from ..nets.architectures import Architecture
 from .profile import DataSpec, Profile
@@ -99,9 +99,13 @@ class Data:
         return self._datasets[name]
 
     def image_folders(self) -> list[Path]:
-        """The folders, as opposed to lists, that the user's own datasets name."""
-        paths = [path for spec in self.profile.datasets.values() for path in (spec.path, spec.train, spec.test) if path]
-        return [self.folder / path for path in paths if (self.folder / path).is_dir()]
+        """The folders of the user's own datasets that have been read."""
+        folders: list[Path] = []
+        for name, dataset in self._datasets.items():
+            spec = self.spec(name)
+            for path, images in ((spec.path or spec.train, dataset.train), (spec.test, dataset.test)):
+                folders += image_folders(self.folder / path, images) if path and images else []
+        return folders
 
     def pack(self, name: str, part: str, network: Architecture) -> Stage:
         """The stage that decodes the train or test part of a dataset at the network's size."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import PositiveInt
 
 from ..core.arrays import open_array, take
 from ..core.devices import pick_device
@@ -20,7 +20,7 @@ from ..core.errors import FinetError, FinetWarning, unknown
 from ..core.files import atomic, check_outside, claim, file_digest, read_json, write_json
 from ..core.settings import Settings
 from ..core.sheets import write_sheet
-from ..datasets.own import listed_order, locate_parts, read_own
+from ..datasets.own import image_folders, listed_order, locate_parts, read_own
 from ..datasets.packed import Pack, fingerprint
 from ..nets.architectures import Architecture
 from ..split.base import Splitter
@@ -30,6 +30,7 @@ from ..split.rivals import AffinitySplit, MeanShiftSplit, RandomSplit, SpectralS
 from .backbones import DEFAULT_BACKBONE, Backbone, ready_features, unit_length
 from .clusters import finer_names
 from .data import pack_stage
+from .profile import Seed
 from .store import Store
 
 _SPLITTERS = {
@@ -51,7 +52,7 @@ class SplitParameters(Settings):
     rule: str | None = None
     linkage: str | None = None
     classifier_c: float | None = None
-    seed: NonNegativeInt = 0
+    seed: Seed = 0
     image_size: PositiveInt | None = None
     split_layer: str = "penultimate"
     skip_damaged: bool = False
@@ -127,7 +128,8 @@ def find_finer_classes(
     listed = read_own(part).train
     if listed.labels.ndim != 1:
         raise FinetError(f"{part} gives some images several labels. Splitting needs one class for each image.")
-    check_outside(out, [images] if images.is_dir() else [])
+    ready = features and ready_features(features, listed, listed_order(part, listed))
+    check_outside(out, image_folders(images, listed))
     claim(out, ["stages", "labels.csv", "split.json", "gallery.html"])
     _check_unedited(out)
     store, sizes = Store(out / "stages"), network.architecture if network else Architecture(size=96, squash=False)
@@ -137,8 +139,8 @@ def find_finer_classes(
         vectors = open_array(
             store.get(unit_length(network.features(stage, where, options.split_layer))) / "features.npy"
         )
-    elif features:
-        vectors = take(*ready_features(features, listed, listed_order(part, listed), pack.names))
+    elif ready:
+        vectors = take(ready[0], ready[1][~np.isin(listed.names, pack.skipped)])
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FinetWarning)
         model.fit(vectors, pack.labels)

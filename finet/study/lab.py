@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from ..core.arrays import array_writer, open_array
-from ..core.devices import environment, pick_device
+from ..core.devices import pick_device
 from ..core.errors import FinetError
 from ..core.files import read_json
 from ..core.progress import say
@@ -135,12 +135,11 @@ def _network_stage(
             **changes,
         )
         if options.processes > 1 or options.launcher:
-            job.launch(lab.device, options.processes, options.launcher)
+            job.launch(options.device, options.processes, options.launcher)
         else:
             job.run(lab.device)
         info = load_tensors(folder / WEIGHTS)[1]
-        where = environment(lab.device) | {"threads": torch.get_num_threads(), "processes": options.processes}
-        return {"curve": info["curve"], "outputs": info["outputs"], "environment": where}
+        return {key: info[key] for key in ("curve", "outputs", "environment")}
 
     settings = {"architecture": architecture.identity(), "recipe": recipe.identity(), "seed": seed}
     settings |= {key: list(layers) for key, layers in changes.items()}

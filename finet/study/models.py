@@ -59,7 +59,9 @@ def register_models(run: Path, models: Iterable[tuple[str, str, int, str, list[s
             old = read_json(run / _INDEX)["models"]
         except (FileNotFoundError, Damaged):
             old = []
-        index = {(model["setting"], model["method"], model["seed"]): model for model in [*old, *new]}
+        index: dict[tuple, dict] = {}
+        for model in [*new, *old]:
+            index.setdefault((model["setting"], model["method"], model["seed"]), model)
         write_json(run / _INDEX, {"models": list(index.values())})
 
 
@@ -72,9 +74,10 @@ def _choose(models: list[dict], field: str, wanted: object) -> list[dict]:
 
 def _default_method(models: list[dict], family: str) -> str:
     names = list(dict.fromkeys(m["method"] for m in models if m["method"].lower().startswith(family.lower() + " ")))
-    if len(names) > 1 and ("Labels" in " ".join(names) or method_name(family) not in names):
+    usual = [name for name in names if name.endswith((" BUCBAM-SS", " Labels"))]
+    if len(names) > 1 and not usual:
         raise FinetError(f"This run has more than one {family}. Name one of: {listing(names)}.")
-    return names[0] if len(names) == 1 else method_name(family)
+    return next(iter(usual or names), method_name(family))
 
 
 def model_files(run: Path, method: str, setting: str | None = None, seed: int | None = None) -> tuple[list[Path], str]:
@@ -97,7 +100,8 @@ def load_model(
     """A trained method from the folder `run`, as a `torch.nn.Module` in evaluation mode on the CPU.
 
     The module's `preprocess` turns a PIL image or a path into its input. A bare "FiNet" or "SpeFiNet" means the run's
-    only one, or else BUCBAM-SS. The setting and the seed default to the run's first. "SpeNet@conv3" reads another layer.
+    only one, or else the latest from BUCBAM-SS or a labels file. The setting and the seed default to the first of the
+    latest command. "SpeNet@conv3" reads another layer.
     """
     paths, layer = model_files(Path(run), method, setting, seed)
     loaded = [load_network(path) for path in paths]

@@ -18,7 +18,7 @@ from ..core.arrays import array_writer, open_array
 from ..core.devices import pick_device
 from ..core.errors import FinetError, MissingData
 from ..core.files import FORMAT, atomic, check_outside
-from ..datasets.own import read_unlabelled
+from ..datasets.own import image_folders, read_unlabelled
 from ..datasets.packed import Pack, pack
 from ..nets.features import extract
 from .collect import train_networks
@@ -81,8 +81,9 @@ def embed_images(
     if out.suffix != ".npz":
         raise FinetError(f"The output must be a file whose name ends in .npz, not {out}.")
     _check_replaceable(out)
-    check_outside(out, [images] if images.is_dir() else [])
-    model, (listed, labels) = load_model(run, method, setting, seed), read_unlabelled(images)
+    listed, labels = read_unlabelled(images)
+    check_outside(out, image_folders(images, listed))
+    model = load_model(run, method, setting, seed)
     architecture = model.preprocess.architecture
     with atomic(out) as partial, TemporaryDirectory(prefix=".partial-", dir=out.parent) as scratch:
         pack(listed, Path(scratch), architecture.size, architecture.squash, skip_damaged)

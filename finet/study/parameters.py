@@ -10,9 +10,9 @@ import ast
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt, model_validator
 
 from ..core.errors import FinetError, unknown
 from ..core.settings import Settings
@@ -62,6 +62,12 @@ class Options(Settings):
     launcher: str = ""  # a command line to use in place of the local torchrun
     checkpoint_seconds: NonNegativeFloat = 120
 
+    @model_validator(mode="after")
+    def _separate_gpus(self) -> Self:
+        if self.processes > 1 and (":" in self.device or (self.workers or 1) > 1):
+            raise FinetError("processes uses the first GPUs, so neither cuda:N nor workers can go with it")
+        return self
+
 
 PARAMETERS = ("profile", *Options.model_fields, *_IN_SETTINGS, *_IN_PROFILE, "add_target")
 
@@ -82,9 +88,11 @@ def _add_target(values: dict[str, Any], text: str) -> None:
         name = Path(path).resolve().name
     if name:
         found = Path(path).expanduser()
-        values["datasets"] = values.get("datasets", {}) | {
-            name: {"path": str(found.absolute()) if found.exists() else path}
-        }
+        spec, datasets = {"path": str(found.absolute()) if found.exists() else path}, values.get("datasets", {})
+        used = [used for own in values["settings"].values() for used in (own.get("source"), *own.get("targets", []))]
+        if (name in datasets or name in used) and datasets.get(name) != spec:
+            raise FinetError(f"The profile already has a dataset called {name!r}. Use add_target NAME={path}.")
+        values["datasets"] = datasets | {name: spec}
     tables = [table for table in values.get("report", {}).values() if isinstance(table, dict) and "targets" in table]
     for table in [*values["settings"].values(), *tables]:
         table["targets"] = list(dict.fromkeys([*table.get("targets", []), name or path]))

@@ -44,6 +44,7 @@ def _kernel_manager(sockets: str) -> Any:
 def run_notebook(source: Path, executed: Path, parameters: Mapping[str, Any]) -> None:
     """Execute `source` with papermill, and save it with its outputs as `executed`."""
     import papermill
+    from nbclient.exceptions import DeadKernelError
 
     logging.getLogger("papermill").setLevel(logging.ERROR)
     failure = None
@@ -64,8 +65,12 @@ def run_notebook(source: Path, executed: Path, parameters: Mapping[str, Any]) ->
             )
         except papermill.PapermillExecutionError as error:
             failure = error
+        except DeadKernelError as error:
+            raise MemoryError(f"The kernel of {source.name} was killed, most likely for lack of memory") from error
         finally:
             _stop(manager)
+    if failure and failure.ename.endswith("MemoryError"):
+        raise MemoryError(failure.evalue)
     if failure and failure.ename in {*_USER_ERRORS, "Damaged"}:
         raise FinetError(failure.evalue)
     if failure and failure.ename in ("OSError", "PermissionError"):
