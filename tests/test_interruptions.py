@@ -20,7 +20,11 @@ from finet.study.collect import collect
 from finet.study.study import Study
 
 FINET = [sys.executable, "-m", "finet"]
-STUDY = "import sys; from finet.study.collect import Study, collect; collect(Study(sys.argv[1], out=sys.argv[2], **eval(sys.argv[3])).check())"
+STUDY = """
+import sys
+from finet.study.collect import Study, collect
+collect(Study(sys.argv[1], out=sys.argv[2], **eval(sys.argv[3])).check())
+"""
 
 
 def wait_for(condition, seconds=240):

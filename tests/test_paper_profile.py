@@ -10,6 +10,10 @@ SMALLER = """
 base = "paper"
 [datasets."ILSVRC*"]
 classes = 5
+[datasets.CA101]
+train_per_class = 4
+[datasets.CA256]
+train_per_class = 4
 [settings.alexnet]
 recipe = { steps = 2, batch_size = 4 }
 split = { n_clusters = 2, min_size = 2 }

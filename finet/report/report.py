@@ -19,7 +19,7 @@ from .pages import data_uri, write_page
 from .regimes import regime_figure, regime_table, rival_table, sensitivity_figure
 from .score_figures import averages_figure, cluster_count_figure
 from .table import Panel, Table, panel_html, write_frame
-from .tables import dataset_table, score_table, table_methods
+from .tables import dataset_table, label, score_table, table_methods
 from ..study.claims import comparisons, judge
 from ..study.intervals import Estimate
 from ..study.results import Results
@@ -128,7 +128,10 @@ def headline(results: Results) -> str:
         r"-K\d"
     )
     shown = (
-        (ran[main] if len(ran) > 8 else ran)[["method", *targets, "avg", "seeds"]].set_index("method").rename_axis(None)
+        (ran[main] if len(ran) > 8 else ran)[["method", *targets, "avg", "seeds"]]
+        .set_index("method")
+        .rename(index=label)
+        .rename_axis(None)
     )
     verdicts = judge(comparisons(results)).verdict.value_counts()
     tally = ", ".join(

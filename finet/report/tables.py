@@ -33,6 +33,8 @@ def table_methods(results: Results, stem: str) -> list[str]:
         return ROWS[stem]
     rows = [results.best(setting, name[:-2], targets) if name.endswith("-K16") else name for name in ROWS[stem]]
     shown = [*rows, *(ROWS["table_s2"] if stem == "table1" and setting == results.profile.table("table_s2")[0] else [])]
+    if setting in results.profile.report.regimes:  # SpeNet at other layers is in the table of rivals
+        shown += [name for name in results.methods(setting) if name.startswith("SpeNet@")]
     asked = [*results.methods(setting), *results.run.get("absent", {}).get(setting, {})]
     return rows + [name for name in asked if name not in shown]
 
@@ -94,6 +96,7 @@ def score_table(results: Results, stem: str) -> Table:
     ]
     spreads.columns = [f"{name} sd" for name in (*targets, "avg")]
     frame = pd.concat([means, metrics, spreads, known.add_prefix("published ")], axis=1).assign(seeds=seeds, note=notes)
+    frame["ours"] = [is_ours(method) for method in methods]
     return Table(
         stem, _caption(results, stem), frame.rename_axis("method").reset_index(), [p for p in panels if p.rows]
     )

@@ -8,7 +8,7 @@ __all__ = ['Lab']
 # %% ../../nbs/lib/study/lab.ipynb #56561fb3
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,15 @@ from .labelling import Labelling, regrouped, split_labelling
 from .parameters import Options
 from .profile import Setting
 from .store import Stage
+
+# %% ../../nbs/lib/study/lab.ipynb #a1747007
+@lru_cache(maxsize=2)  # a fused pair meets every target in turn, and AlexNet takes seconds to load
+def _loaded(path: Path, modified: int) -> tuple[torch.nn.Sequential, Architecture]:
+    return load_network(path)
+
+
+def _trained(folder: Path) -> tuple[torch.nn.Sequential, Architecture]:
+    return _loaded(folder / WEIGHTS, (folder / WEIGHTS).stat().st_mtime_ns)
 
 # %% ../../nbs/lib/study/lab.ipynb #acc4e783
 @dataclass(frozen=True)
@@ -82,7 +91,7 @@ class Lab:
         """The features at `layer` of a pack: by default, of the source's training images."""
 
         def build(folder: Path, trained: Path, packed: Path) -> None:
-            model, architecture = load_network(trained / WEIGHTS)
+            model, architecture = _trained(trained)
             with array_writer(folder / "features.npy") as append:
                 for rows in extract(
                     Features(model, layer), open_array(packed / "images.npy"), architecture, self.device
@@ -153,7 +162,7 @@ def _network_stage(
 
 # %% ../../nbs/lib/study/lab.ipynb #968e4378
 def _accuracy(trained: Path, labelled: Path, packed: Path, device: torch.device) -> float | None:
-    (model, architecture), groups = load_network(trained / WEIGHTS), read_json(labelled / "groups.json")
+    (model, architecture), groups = _trained(trained), read_json(labelled / "groups.json")
     outputs, truth = torch.tensor(groups["outputs"]), np.array(groups["classes"])[np.load(packed / "labels.npy")]
     guesses = []
     for logits in extract(model, open_array(packed / "images.npy"), architecture, device):
