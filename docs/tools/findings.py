@@ -7,7 +7,8 @@ from finet.report.regimes import regime_table, rival_table
 from finet.report.report import claims_table
 from finet.report.table import Panel, panel_markdown
 from finet.report.tables import label
-from finet.study.intervals import Sample
+from finet.study.claims import comparisons, judge
+from finet.study.intervals import Estimate, Sample
 from finet.study.profile import SHIPPED
 from finet.study.published import published
 
@@ -38,7 +39,7 @@ def margin(better: str, worse: str, setting: str = "main", targets: list[str] | 
 
 def headline(*methods: str) -> str:
     known = published("table1").mean(axis=1, skipna=False)
-    gains = (known - known["SpeNet"]).map("{:+.1f}".format).drop("SpeNet")
+    gains = (known - known["SpeNet"] + 1e-9).map("{:+.1f}".format).drop("SpeNet")
     rows = [[label(m), score(m), margin(m, "SpeNet"), margin(m, "Ensemble"), gains.get(m, "")] for m in methods]
     return _table(["Method", "Measured average", "Over SpeNet", "Over Ensemble", "Published, over SpeNet"], rows)
 
@@ -52,6 +53,17 @@ def claims() -> str:
     return _table(
         ["Claim", "Published margin", "Weakest comparison", "Measured margin", "Seeds", "Verdict"], rows, (0, 1, 2, 5)
     )
+
+
+def three_seeds() -> str:
+    parts = comparisons(MINI)
+    open_claims = judge(parts).query("verdict == 'inconclusive'").claim
+    parts = parts[parts.claim.isin(open_claims) & (parts.seeds > 1)].drop_duplicates("comparison")
+    rows = [
+        [p.comparison, f"{p.published_margin:+.1f}", str(Estimate(p.margin, p.low, p.high, p.seeds)), p.verdict]
+        for p in parts.itertuples()
+    ]
+    return _table(["Comparison", "Published margin", "Measured margin", "Verdict"], rows, (0, 3))
 
 
 def regimes() -> str:

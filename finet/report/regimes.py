@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['regime_scores', 'regime_table', 'rival_table', 'regime_figure', 'sensitivity_figure']
 
-# %% ../../nbs/lib/report/regimes.ipynb #2da2f07b
+# %% ../../nbs/lib/report/regimes.ipynb #f7c22ade
+from itertools import cycle
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -93,39 +95,41 @@ def regime_figure(results: Results) -> Figure:
     frame = regime_scores(results)
     if frame.empty:
         return notice("The profile lists no regimes.")
-    frame = frame.sort_values("collapse")
+    regimes = frame.groupby("setting").collapse.first().sort_values()
     figure = Figure((WIDTH, 3.2))
-    left, right = figure.subplots(1, 2, sharex=True)
-    for marker, (method, group) in zip(MARKERS, frame.groupby("method", sort=True), strict=False):
-        face = "white" if "@" in str(method) else None
-        left.plot(
-            group.collapse,
-            group.average,
-            marker,
-            color=colour(str(method)),
-            markerfacecolor=face,
-            label=label(str(method)),
+    left, right = figure.subplots(1, 2, width_ratios=[1.25, 1])
+    for number, (method, group) in enumerate(methods := frame.groupby("method", sort=False)):
+        places = regimes.index.get_indexer(group.setting) + 0.6 * ((number + 0.5) / len(methods) - 0.5)
+        style = {"color": colour(str(method)), "markerfacecolor": "white" if "@" in str(method) else None}
+        left.plot(places, group.average, MARKERS[number % len(MARKERS)], label=label(str(method)), **style)
+    left.set_xticks(
+        range(len(regimes)), [f"{shorten(str(name), 10)}\n{value:.2f}" for name, value in regimes.items()], fontsize=7
+    )
+    left.set_xticks(np.arange(len(regimes) - 1) + 0.5, minor=True)
+    left.tick_params(axis="x", which="both", length=0)
+    left.grid(axis="x", which="minor")
+    left.set(xlabel="Setting, and SpeNet's collapse", ylabel="Average score (%)")
+    gains = frame[frame.method == _SPEFINET].sort_values("collapse")
+    for marker, row in zip(cycle(MARKERS), gains.itertuples(), strict=False):
+        name, half = (
+            shorten(row.setting, 12) + (" (one seed)" if row.seeds == 1 else ""),
+            row.over_ensemble_high - row.over_ensemble,
         )
-    gains = frame[frame.method == _SPEFINET]
-    spans = [gains.over_ensemble - gains.over_ensemble_low, gains.over_ensemble_high - gains.over_ensemble]
-    right.errorbar(gains.collapse, gains.over_ensemble, spans, fmt="o", color=colour(_SPEFINET), capsize=2)
+        style = {
+            "color": colour(_SPEFINET if row.seeds > 1 else "FiNet BUCBAM"),
+            "markeredgecolor": "black",
+            "markeredgewidth": 0.5,
+        }
+        right.errorbar(row.collapse, row.over_ensemble, half, fmt=marker, capsize=2, markersize=5, label=name, **style)
     right.axhline(0, color=colour("Ensemble"), linewidth=1)
-    regimes = frame.groupby("setting", sort=False).collapse.first()
-    for axes, title in ((left, "Average score (%)"), (right, "SpeFiNet - Ensemble (95% interval)")):
-        axes.set(xlabel="SpeNet's collapse", ylabel=title)
+    right.set(xlabel="SpeNet's collapse", ylabel="SpeFiNet - Ensemble (95% interval)")
+    right.locator_params(axis="x", nbins=5)
+    for axes in (left, right):
         axes.grid(axis="y")
-        low, span = regimes.min(), np.ptp(regimes) or 1
-        places = low + span * np.linspace(0, 1, len(regimes))  # evenly spread, so that close regimes stay legible
-        for (name, value), place in zip(regimes.items(), places, strict=True):
-            where = axes.get_xaxis_transform()
-            line = {"arrowstyle": "-", "color": "#999999", "linewidth": 0.5, "relpos": (0.5, 0)}
-            axes.annotate(
-                shorten(str(name), 10), (value, 1), (place, 1.08), where, where, line, ha="center", fontsize=7
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(
+                loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, fontsize=7, columnspacing=0.8, handletextpad=0.3
             )
-            axes.axvline(value, color="#E4E4E4", linewidth=0.8, zorder=0)
-        axes.margins(x=0.1)
-        axes.locator_params(axis="x", nbins=5)
-    figure.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 
