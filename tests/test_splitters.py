@@ -1,4 +1,7 @@
+import os
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -138,6 +141,20 @@ def test_labels_depend_on_neither_threads_nor_memory_mapping(tmp_path):
     with limit_threads(2):
         mapped = np.load(tmp_path / "features.npy", mmap_mode="r")
         assert np.array_equal(Bucbam(random_state=0).fit_predict(mapped, classes), expected)
+
+
+def test_threads_are_safe_with_large_clusters_and_leave_torch_working():
+    """After torch.set_num_threads, MKL's batched LU fails on matrices this large: ours must not use it or cause it."""
+    code = """
+import numpy as np, torch, finet
+x = np.random.default_rng(0).normal(size=(1200, 20))
+finet.Bucbam(4).fit(x, np.arange(1200) % 2)
+torch.linalg.solve(torch.randn(4, 300, 300).double(), torch.ones(4, 300, 1).double())
+torch.set_num_threads(2)
+finet.Bucbam(8).fit(x, np.zeros(1200))
+"""
+    done = subprocess.run([sys.executable, "-c", code], env=os.environ | {"OMP_NUM_THREADS": "2"}, capture_output=True, timeout=200)
+    assert done.returncode == 0 and b"MKL" not in done.stdout
 
 
 def test_a_huge_class_builds_no_gram_matrix():

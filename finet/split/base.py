@@ -7,7 +7,6 @@ __all__ = ['Source', 'renumber', 'check_count', 'check_number', 'cluster_count',
 
 # %% ../../nbs/lib/split/base.ipynb #1d547afc
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Self
@@ -19,7 +18,7 @@ from sklearn.utils import check_random_state
 from torch import Tensor
 
 from ..core.arrays import as_features, check_finite, encode_labels, take
-from ..core.devices import limit_threads, pick_device
+from ..core.devices import pick_device, thread_pool
 from ..core.errors import FinetError
 from ..core.linalg import to_tensor
 from ..core.progress import progress
@@ -118,8 +117,7 @@ class Splitter(BaseEstimator):
                 start = labels[rows].max() + 1
             return labels
 
-        threads = min(torch.get_num_threads(), len(members), 8) if device.type == "cpu" else 1
-        with limit_threads(1 if threads > 1 else None), ThreadPoolExecutor(threads) as pool:
+        with thread_pool(min(len(members), 8), device) as pool:
             results = list(progress(pool.map(split, range(len(members))), "splitting", total=len(members)))
         self._keep(results, number)
         self.parents_ = self.classes_[codes[np.unique(self.labels_, return_index=True)[1]]]

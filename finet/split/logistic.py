@@ -30,9 +30,9 @@ def _newton(kernels: Tensor, signs: Tensor, C: float) -> tuple[Tensor, Tensor]:
         wrong = torch.sigmoid(-signs * scores)
         curvature = weight * wrong * (1 - wrong)
         right_sides = torch.stack([curvature * scores + weight * signs * wrong, curvature], 2)
-        free, per_bias = torch.linalg.solve(torch.addcmul(identity, curvature[..., None], kernels), right_sides).unbind(
-            2
-        )
+        root = curvature.sqrt()[..., None]
+        factor = torch.linalg.cholesky_ex(torch.addcmul(identity, root * root.mT, kernels))[0]
+        free, per_bias = (right_sides - root * torch.cholesky_solve(root * (kernels @ right_sides), factor)).unbind(2)
         new_b = free.sum(1, keepdim=True) / per_bias.sum(1, keepdim=True)
         new_a = free - new_b * per_bias
         for _ in range(30):

@@ -5,15 +5,14 @@
 # %% auto #0
 __all__ = ['SvmSolver']
 
-# %% ../../nbs/lib/transfer/svm.ipynb #61e9c67f
+# %% ../../nbs/lib/transfer/svm.ipynb #3f47cd29
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from ..core.devices import limit_threads
+from ..core.devices import thread_pool
 from ..core.linalg import gram, matmul
 
 _GRAM_BYTES = 2**31
@@ -132,7 +131,7 @@ class SvmSolver:
             return weights, part[left]
 
         threads = min(torch.get_num_threads(), len(signs)) if self.x.is_cpu else 1
-        with limit_threads(1 if threads > 1 else None), ThreadPoolExecutor(threads) as pool:
+        with thread_pool(threads, self.x.device) as pool:
             parts = pool.map(share, torch.arange(len(signs), device=signs.device).chunk(threads))
             weights, left = (torch.cat(column) for column in zip(*parts, strict=True))
         if len(left):
