@@ -153,7 +153,9 @@ torch.linalg.solve(torch.randn(4, 300, 300).double(), torch.ones(4, 300, 1).doub
 torch.set_num_threads(2)
 finet.Bucbam(8).fit(x, np.zeros(1200))
 """
-    done = subprocess.run([sys.executable, "-c", code], env=os.environ | {"OMP_NUM_THREADS": "2"}, capture_output=True, timeout=200)
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"OMP_NUM_THREADS": "2"}, capture_output=True, timeout=200
+    )
     assert done.returncode == 0 and b"MKL" not in done.stdout
 
 
