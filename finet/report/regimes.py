@@ -100,7 +100,7 @@ def regime_figure(results: Results) -> Figure:
     left, right = figure.subplots(1, 2, width_ratios=[1.25, 1])
     for number, (method, group) in enumerate(methods := frame.groupby("method", sort=False)):
         places = regimes.index.get_indexer(group.setting) + 0.6 * ((number + 0.5) / len(methods) - 0.5)
-        style = {"color": colour(str(method)), "markerfacecolor": "white" if "@" in str(method) else None}
+        style: dict = {"color": colour(str(method)), "markerfacecolor": "white" if "@" in str(method) else None}
         left.plot(places, group.average, MARKERS[number % len(MARKERS)], label=label(str(method)), **style)
     left.set_xticks(
         range(len(regimes)), [f"{shorten(str(name), 10)}\n{value:.2f}" for name, value in regimes.items()], fontsize=7

@@ -92,7 +92,8 @@ def averages_figure(results: Results) -> Figure:
         averages
     )
     figure = Figure((WIDTH, max(3.6, 0.7 + 0.14 * len(order))))
-    left, right = map(figure.add_subfigure, figure.add_gridspec(1, 2, width_ratios=[1.3, 1]))
+    grid = figure.add_gridspec(1, 2, width_ratios=[1.3, 1])
+    left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     axes = left.subplots()
     _bars(axes, range(len(order)), order, averages, 0.75, upright=False)
     axes.set_yticks(range(len(order)), [f"{label(m)}  {averages[m].mean():.1f}" for m in order], fontsize=7)
