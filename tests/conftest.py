@@ -8,6 +8,7 @@ from miniatures import class_folders
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+os.environ.pop("FINET_RUNS", None)  # no test may write among the user's runs
 
 TINY_PROFILE = """
 threads = 1
