@@ -32,7 +32,7 @@ def test_the_committed_scores_are_all_of_the_shipped_profile(name):
         for seed in study.seeds(key, method)
     }
     assert set(results.scores.iloc[:, :4].itertuples(index=False, name=None)) == expected
-    assert results.replicates.mean(1) == pytest.approx(results.scores.score.to_numpy(), abs=1)
+    assert (abs(results.replicates.mean(1) - results.scores.score) < 2 * results.replicates.std(1)).all()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

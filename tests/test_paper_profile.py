@@ -2,6 +2,7 @@ import miniatures
 import pandas as pd
 import pytest
 
+from finet import Results
 from finet.cli import main
 from finet.study.methods import ROWS
 from finet.study.parameters import configure
@@ -56,6 +57,8 @@ def test_the_paper_profile_on_miniatures(tmp_path):
     )
     results = pd.read_csv(tmp_path / "run/results.csv")
     counts = results.groupby(["setting", "method"]).score.count()
-    assert counts["alexnet"].to_dict() == dict.fromkeys(ROWS["table1"] + ROWS["table_s2"], 10)
+    absent = set(Results.load(tmp_path / "run").run["absent"].get("alexnet", ()))
+    assert absent <= {"WhatMakes"}  # in WordNet, no two of these five classes meet six levels up
+    assert counts["alexnet"].to_dict() == dict.fromkeys({*ROWS["table1"], *ROWS["table_s2"]} - absent, 10)
     assert counts["darknet"].to_dict() == dict.fromkeys(ROWS["table2"], 8)
     assert (tmp_path / "run/report.html").exists()

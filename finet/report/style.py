@@ -81,7 +81,7 @@ class Picture:
 
     def _repr_png_(self) -> bytes:
         with rc_context(_style()), io.BytesIO() as buffer:
-            self.figure.savefig(buffer, format="png", dpi=110)
+            self.figure.savefig(buffer, format="png", dpi=92)
             return buffer.getvalue()
 
     def __repr__(self) -> str:
