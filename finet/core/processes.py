@@ -17,12 +17,13 @@ from .errors import FinetError
 
 # %% ../../nbs/lib/core/processes.ipynb #5dad1a2e
 _GUARD = """
-import os, subprocess, sys, threading
+import os, signal, subprocess, sys, threading
 child = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
 threading.Thread(target=lambda: (os.read(0, 1), child.terminate()), daemon=True).start()
 try:
     sys.exit(child.wait())
 except KeyboardInterrupt:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     child.terminate()
     child.wait()
 """

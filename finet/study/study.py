@@ -174,7 +174,7 @@ class Study:
 def help_with(path: str) -> None:
     """The whole life of a helper process."""
     profile, options, keys = json.loads(Path(path).read_text())
-    with suppress(FinetError, OSError, KeyboardInterrupt):
+    with suppress(FinetError, OSError):
         study = Study((Profile.parse(profile), Options.parse(options)))
         stages = walk(stage for trial in study.trials for stage in (*trial.networks, *trial.probes.values()))
         known = {stage.key: stage for stage in stages}

@@ -33,6 +33,14 @@ def worker_devices(options: Options, threads: int | None) -> list[str]:
     return [devices[number % len(devices)] for number in range(count)]
 
 # %% ../../nbs/lib/study/workers.ipynb #53d1ebc0
+_HELPER = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a helper silently, even while it imports
+from finet.study.study import help_with
+help_with(sys.argv[1])
+"""
+
+
 @contextmanager
 def helpers(profile: Profile, options: Options, devices: Sequence[str], keys: Sequence[str]) -> Iterator[None]:
     """During the block, one process on each of `devices` works on the stages with these keys."""
@@ -40,6 +48,6 @@ def helpers(profile: Profile, options: Options, devices: Sequence[str], keys: Se
         for number, device in enumerate(devices):
             path, own = Path(folder) / f"{number}.json", options.changed(device=device, workers=1)
             path.write_text(json.dumps([profile.model_dump(mode="json"), own.model_dump(mode="json"), list(keys)]))
-            command = [sys.executable, "-c", "import sys, finet.study.study as s; s.help_with(sys.argv[1])", str(path)]
+            command = [sys.executable, "-c", _HELPER, str(path)]
             stack.enter_context(child(command, env={"FINET_QUIET": "bars"} | dict(os.environ)))
         yield
