@@ -5,12 +5,14 @@
 # %% auto #0
 __all__ = ['main']
 
-# %% ../nbs/lib/cli.ipynb #11baf977
+# %% ../nbs/lib/cli.ipynb #2d8ea865
 import argparse
 import errno
+import os
 import re
 import shlex
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,7 +22,7 @@ from typing import Any, NoReturn
 from .core.errors import FinetError
 from .core.files import installed_version
 
-# %% ../nbs/lib/cli.ipynb #27d69c89
+# %% ../nbs/lib/cli.ipynb #f8978f54
 def _given(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
     """The `-p` pairs, and those of `flags` that were given."""
     values: dict[str, Any] = {}
@@ -35,7 +37,10 @@ def _given(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
     return values | {flag: value for flag, value in flagged.items() if value is not None}
 
 
-_NOT_PARAMETERS = {"images", "labels", "splitters", "own_methods", "datasets", "transform", "loss"}
+_NOT_PARAMETERS = {
+    *("images", "labels", "splitters", "own_methods", "datasets", "transform", "loss"),
+    *("hold_out", "predictions", "export"),
+}
 
 
 def _reproduce(args: argparse.Namespace) -> None:
@@ -119,30 +124,43 @@ def _doctor(args: argparse.Namespace) -> int:
 
     return 0 if examine(args.device or "auto", lambda line: print(line, flush=True)) else 1
 
-# %% ../nbs/lib/cli.ipynb #e5822cd5
+# %% ../nbs/lib/cli.ipynb #5c409ea9
 def _own_parameters(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
-    parameters = _given(args, *flags, "device", "skip_damaged")
+    parameters = _given(args, *flags, "path_column", "label_column", "device", "skip_damaged")
     if "out" in parameters:
         raise FinetError("out is not a parameter: give it as --out.")
     return parameters
 
 
 def _split(args: argparse.Namespace) -> None:
-    from finet.own.finer_classes import SHEET
     from finet.own.gallery import GALLERY
     from finet.own.split import split_images
 
-    parameters = _own_parameters(args, "splitter", "backbone", "weights", "features")
-    print(split_images(args.images, args.out, **parameters))
-    print(f"Wrote {args.out / SHEET} and {args.out / GALLERY}")
+    flags = ("splitter", "backbone", "weights", "features", "predictions", "export")
+    parameters = _own_parameters(args, *flags)
+    if "network" in parameters:
+        raise FinetError("network is not a parameter of `finet split`: give it as --backbone.")
+    print(split_images(args.images, args.out, **parameters).headline())
+    if args.export:
+        print(f"The links are in {args.export}")
+    print(f"The tables are in {args.out}\nStart with {args.out / GALLERY}")
+
+
+def _assign(args: argparse.Namespace) -> None:
+    from finet.own.assign import assign_images
+
+    table = assign_images(args.images, args.split, args.out, **_own_parameters(args, "features"))
+    print(f"Placed {len(table):,} images, of which {table.novel.sum():,} fit no finer class well.")
+    print(f"Wrote {args.out}")
 
 
 def _train(args: argparse.Namespace) -> None:
-    from finet.own.train import train_images
+    from finet.own.train import train_and_compare
 
-    parameters = _own_parameters(args, "network", "finer_classes")
-    table = train_images(args.images, args.out, args.labels, **parameters)
+    parameters = _own_parameters(args, "network", "finer_classes", "hold_out")
+    table, helped = train_and_compare(args.images, args.out, args.labels, **parameters)
     print(table.dropna(axis=1, how="all").to_string(index=False, float_format="{:.1f}".format))
+    print(f"\n{helped}\n")
     run = shlex.quote(str(args.out))
     print(f"Get features with: finet embed IMAGES --run {run} --out features.npz")
 
@@ -150,11 +168,11 @@ def _train(args: argparse.Namespace) -> None:
 def _embed(args: argparse.Namespace) -> None:
     from finet.own.embed import embed_images
 
-    choices = _given(args, "method", "setting", "seed", "device", "skip_damaged")
+    choices = _own_parameters(args, "method", "setting", "seed")
     rows, width = embed_images(args.images, args.run, args.out, **choices)
     print(f"Wrote {rows} x {width} features to {args.out}")
 
-# %% ../nbs/lib/cli.ipynb #4a584179
+# %% ../nbs/lib/cli.ipynb #c60ffec7
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise FinetError(f"{message}. See `{self.prog} --help`.")
@@ -195,10 +213,24 @@ def _add_parameters(parser: argparse.ArgumentParser) -> None:
     _add_skip_damaged(parser)
 
 
+def _add_columns(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--path-column", metavar="NAME", help="a list's column of image files")
+    text = "a list's column of labels, or its 0/1 columns joined by commas"
+    parser.add_argument("--label-column", metavar="NAME", help=text)
+
+
+def _add_any_images(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("images", metavar="IMAGES", help="a folder, a CSV list or one image")
+    _add_columns(parser)
+    _add_device(parser)
+    _add_skip_damaged(parser)
+
+
 def _add_labelled_images(parser: argparse.ArgumentParser) -> None:
     text = "a folder with one folder for each class, or a CSV list of path,label"
     parser.add_argument("images", metavar="IMAGES", help=text)
     parser.add_argument("--out", required=True, type=Path, help="folder to write to")
+    _add_columns(parser)
 
 # %% ../nbs/lib/cli.ipynb #9cca0114
 def _add_study_commands(commands: Any) -> None:
@@ -236,23 +268,36 @@ def _add_study_commands(commands: Any) -> None:
     )
     _add_device(doctor)
 
-# %% ../nbs/lib/cli.ipynb #9f2c29dd
-def _add_image_commands(commands: Any) -> None:
+# %% ../nbs/lib/cli.ipynb #82e0ef8b
+def _add_split_commands(commands: Any) -> None:
     split = _command(
         commands, "split", _split, "find the finer classes in your images, and write a gallery"
     )
     _add_labelled_images(split)
-    split.add_argument(
-        "--splitter", help="bucbam (default), kmeans, random, spectral, affinity or meanshift"
+    text = "graph (default), bucbam, kmeans, random, spectral, affinity or meanshift"
+    split.add_argument("--splitter", help=text)
+    text = (
+        "a Hugging Face model (default: facebook/dinov2-small), a timm name, "
+        "torchvision/<name>, or a finet run folder"
     )
-    text = "a timm name (default: resnet50.a1_in1k), torchvision/<name>, or a finet run folder"
     split.add_argument("--backbone", help=text)
-    split.add_argument("--weights", help="your own state dict for the backbone")
-    split.add_argument(
-        "--features", help="a .npy or .npz file of ready features, in place of a backbone"
-    )
+    split.add_argument("--weights", help="your own checkpoint for the backbone, or for ResNet-50")
+    text = "a .npy or .npz file of ready features, in place of a backbone"
+    split.add_argument("--features", help=text)
+    text = "your model's path,prediction or path,correct: ranks the finer classes, worst first"
+    split.add_argument("--predictions", metavar="FILE.csv", help=text)
+    text = "write a folder of links for each finer class"
+    split.add_argument("--export", metavar="DIR", help=text)
     _add_parameters(split)
 
+    assign = _command(commands, "assign", _assign, "put new images into a split's finer classes")
+    assign.add_argument("--split", required=True, type=Path, help="the folder of `finet split`")
+    assign.add_argument("--out", required=True, type=Path, help="the .csv file to write")
+    assign.add_argument("--features", help="ready features, for a split that was made from such")
+    _add_any_images(assign)
+
+# %% ../nbs/lib/cli.ipynb #38c1c748
+def _add_training_commands(commands: Any) -> None:
     train = _command(commands, "train", _train, "train SpeNet and FiNet on your images")
     _add_labelled_images(train)
     train.add_argument("--labels", help="take the finer classes from this labels.csv")
@@ -260,22 +305,22 @@ def _add_image_commands(commands: Any) -> None:
     train.add_argument("--finer-classes", metavar="KIND", help=text)
     text = "convnet (default), alexnet-small, alexnet, darknet, a timm name, or torchvision/<name>"
     train.add_argument("--network", help=text)
+    text = "validate on a third of each class, to see whether training helped"
+    train.add_argument("--hold-out", action="store_true", help=text)
     _add_parameters(train)
 
     embed = _command(
         commands, "embed", _embed, "write the features of images under a trained model"
     )
-    embed.add_argument("images", metavar="IMAGES", help="a folder, a CSV list or one image")
-    text = "the output folder of `finet train` or `finet reproduce`"
-    embed.add_argument("--run", required=True, type=Path, help=text)
+    text = "the folder of `finet train`, `reproduce` or `split`; or a backbone's name"
+    embed.add_argument("--run", "--backbone", required=True, help=text)
     embed.add_argument("--out", required=True, type=Path, help="the .npz file to write")
     embed.add_argument(
         "--method", help="SpeFiNet (default), FiNet, SpeNet, or any method of the run"
     )
     embed.add_argument("--setting", help="default: the run's first")
     embed.add_argument("--seed", type=int, help="default: the run's first")
-    _add_device(embed)
-    _add_skip_damaged(embed)
+    _add_any_images(embed)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -286,10 +331,18 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _add_study_commands(commands)
-    _add_image_commands(commands)
+    _add_split_commands(commands)
+    _add_training_commands(commands)
     return parser
 
-# %% ../nbs/lib/cli.ipynb #a12a2e93
+# %% ../nbs/lib/cli.ipynb #e5e2cf65
+def _leave_busy_threads(status: int) -> None:
+    if sum(not thread.daemon for thread in threading.enumerate()) > 1:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the `finet` command, and return its exit status."""
     try:
@@ -325,4 +378,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         status, message = 130, "Interrupted. The same command carries on from here."
     print(f"finet: {message}", file=sys.stderr)
+    if status == 130 and argv is None:
+        _leave_busy_threads(status)
     return status

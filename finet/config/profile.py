@@ -33,6 +33,8 @@ class DataSpec(Schema):
     test_per_class: PositiveInt | None = None
     validation: bool = False  # score on validation images, and leave the test set unseen
     domain: str | None = None
+    path_column: str | None = None  # of a list, where its heading is not a usual one
+    label_column: str | None = None
     prefer: str | None = None  # a built-in with the same classes, used where it is on disk
 
     @model_validator(mode="after")

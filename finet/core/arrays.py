@@ -9,6 +9,7 @@ __all__ = ['as_array', 'as_features', 'check_finite', 'encode_labels', 'array_wr
 # %% ../../nbs/lib/core/arrays.ipynb #0dbbd9db
 import math
 import mmap
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
@@ -18,6 +19,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.lib import format as npy
+from sklearn.utils import check_array
 
 from .errors import FinetError
 from .files import Damaged, atomic
@@ -36,15 +38,17 @@ def as_array(values: Any) -> np.ndarray:
 
 def as_features(values: Any) -> np.ndarray:
     """`values` as a matrix of numbers, one row an image."""
-    features = as_array(values)
-    if features.ndim != 2 or 0 in features.shape:
-        raise FinetError(
-            "Features must be a non-empty matrix with one row an image, "
-            f"not of shape {features.shape}."
-        )
+    if isinstance(values, torch.Tensor):
+        values = as_array(values)
+    try:
+        features = check_array(values, ensure_all_finite=False)  # which would read every row
+    except (ValueError, TypeError) as error:
+        cause = re.sub(r":?\n(array=)?\[.*\]\.?", ".", str(error), flags=re.DOTALL)  # the values
+        wanted = "Features must be a non-empty matrix of real numbers, with one row an image."
+        raise FinetError(f"{wanted} {' '.join(cause.split())[:300]}") from error
     if features.dtype.kind not in "fiub":
         raise FinetError(f"Features must be real numbers, not {features.dtype}.")
-    return features
+    return values if isinstance(values, np.memmap) else features
 
 
 def check_finite(features: np.ndarray, rows: np.ndarray | None = None) -> None:

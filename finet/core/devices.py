@@ -9,6 +9,7 @@ __all__ = ['CPU', 'device_fault', 'parse_device', 'pick_device', 'numbered', 'on
 # %% ../../nbs/lib/core/devices.ipynb #9aca8672
 import os
 import platform
+import sys
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -126,8 +127,13 @@ def thread_pool(tasks: int, device: torch.device) -> Iterator[ThreadPoolExecutor
         if device.type == "cuda":
             torch.cuda.set_device(device)
 
-    with limit_threads(each), ThreadPoolExecutor(size, initializer=prepare) as pool:
-        yield pool
+    pool = ThreadPoolExecutor(size, initializer=prepare)
+    with limit_threads(each):
+        try:
+            yield pool
+        finally:  # after Ctrl-C, a running task may still need minutes
+            interrupted = isinstance(sys.exception(), KeyboardInterrupt)
+            pool.shutdown(wait=not interrupted, cancel_futures=sys.exception() is not None)
 
 # %% ../../nbs/lib/core/devices.ipynb #ddc01870
 def environment(device: torch.device) -> dict[str, Any]:

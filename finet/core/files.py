@@ -7,12 +7,14 @@ __all__ = ['FORMAT', 'PRIVATE', 'SHIPPED', 'atomic', 'write_text', 'Damaged', 'w
            'installed_version', 'reserve', 'check_outside', 'shipped_folder']
 
 # %% ../../nbs/lib/core/files.ipynb #07b0b8ea
+import glob
 import hashlib
 import json
 import os
+import time
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from importlib.resources import files
 from importlib.util import find_spec
@@ -25,10 +27,19 @@ FORMAT = 1
 PRIVATE = ".finet"  # where an output folder keeps finet's own notes
 
 # %% ../../nbs/lib/core/files.ipynb #2ff08a1d
+def _sweep(path: Path) -> None:
+    """Delete what a killed process left of `path`. An hour's silence tells it from a live one."""
+    for partial in path.parent.glob(f".partial-????????-{glob.escape(path.name)}"):
+        with suppress(OSError):
+            if time.time() - partial.stat().st_mtime > 3600:
+                partial.unlink()
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary path that replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    _sweep(path)
     partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield partial

@@ -6,21 +6,21 @@
 __all__ = ['IMAGES', 'LABELS', 'INDEX', 'pack', 'Pack', 'fingerprint']
 
 # %% ../../nbs/lib/datasets/packed.ipynb #3305ee32
+import errno
 import hashlib
 import os
-from concurrent.futures import ThreadPoolExecutor
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from ..core.arrays import array_writer, blocks, open_array, save_array
-from ..core.devices import cores
-from ..core.errors import FinetError
+from ..core.arrays import array_writer, open_array, save_array
 from ..core.files import digest, file_digest, read_json, write_json, write_text
-from ..core.progress import progress, say
-from .images import Square
+from ..core.progress import progress
+from .decoding import Decoder
+from .images import JPEG_EXTENSIONS, Square, is_stretched
 from .imageset import ImageSet
 
 IMAGES, LABELS, INDEX = "images.npy", "labels.npy", "index.json"
@@ -28,36 +28,22 @@ IMAGES, LABELS, INDEX = "images.npy", "labels.npy", "index.json"
 # %% ../../nbs/lib/datasets/packed.ipynb #8a9f7482
 def pack(images: ImageSet, folder: Path, square: Square, skip_damaged: bool = False) -> None:
     """Decode `images` into `folder`."""
-    damaged: dict[int, str] = {}
-
-    def decode(row: int) -> np.ndarray | None:
-        try:
-            return square(images.image(row))
-        except FinetError as error:
-            damaged[row] = str(error)
-            return None
-
-    with array_writer(folder / IMAGES) as append, ThreadPoolExecutor(cores()) as pool:
-        for block in progress(blocks(len(images), 256), "decoding"):
-            if decoded := [pixels for pixels in pool.map(decode, block) if pixels is not None]:
-                append(np.stack(decoded))
-        faults = "".join(f"\n  {damaged[row]}" for row in sorted(damaged))
-        if damaged and not skip_damaged:
-            raise FinetError(
-                f"{len(damaged)} images cannot be used:{faults}\nMend them, or pass --skip-damaged."
-            )
-        kept = images.rows(~np.isin(np.arange(len(images)), list(damaged)))
-        if kept.labels.ndim == 1 and (lost := set(images.labels) - set(kept.labels)):
-            raise FinetError(
-                f"No image of class {images.classes[min(lost)]!r} can be used:{faults}"
-            )
-    if damaged:
-        say(f"Skipped {len(damaged)} images:{faults}")
+    needed, free = 3 * len(images) * square.size**2, shutil.disk_usage(folder).free
+    if needed > free:
+        raise OSError(
+            errno.ENOSPC,
+            f"{len(images):,} images of {square.size} pixels need {needed / 1e9:.1f} GB, "
+            f"and {folder} has {free / 1e9:.1f} GB free",
+        )
+    decoder = Decoder(images)
+    with array_writer(folder / IMAGES) as append:
+        for batch in decoder.batches(range(len(images)), square, square.size, "decoding"):
+            append(np.stack(list(batch.values())))
+        kept = images.rows(decoder.usable(skip_damaged))
     save_array(folder / LABELS, kept.labels)
-    skipped = [images.names[row] for row in sorted(damaged)]
     write_json(
         folder / INDEX,
-        {"names": list(kept.names), "classes": list(kept.classes), "skipped": skipped},
+        {"names": list(kept.names), "classes": list(kept.classes), "skipped": decoder.skipped},
     )
 
 
@@ -92,15 +78,16 @@ def fingerprint(images: ImageSet, memo: Path, limit: int | None = None) -> str:
         return digest([description, images.supplied.checksum])
     paths = [images.path(row) for row in range(len(images))]
     stats = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(os.stat, paths)]
-    note = memo / digest([description, stats])
+    maybe_deep = [path for path in paths if not path.lower().endswith(JPEG_EXTENSIONS)]
+    note = memo / digest([description, stats, *([len(maybe_deep)] if maybe_deep else [])])
     known = note.read_text("latin-1").split() if note.exists() else []
     if len(known) == 2 and known[1] == digest(known[0]):
         return known[0]
     if limit is not None and sum(size for size, _, _ in stats) > limit:
         return note.name
-    content = digest(
-        [description, [file_digest(path) for path in progress(paths, "fingerprinting")]]
-    )
+    files = [file_digest(path) for path in progress(paths, "fingerprinting")]
+    stretched = ["stretched"] if any(map(is_stretched, maybe_deep)) else []
+    content = digest([description, files, *stretched])
     if limit is None:
         write_text(note, f"{content} {digest(content)}\n")
     return content

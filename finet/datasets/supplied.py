@@ -218,6 +218,8 @@ def _image_set(supplied: SuppliedImages, train: ImageSet | None = None) -> Image
 
 def read_supplied(given: Any) -> Dataset:
     """A dataset from any of the forms above."""
+    if isinstance(given, Dataset):
+        return given
     parts = given if isinstance(given, Mapping) else {"train": given}
     if "train" not in parts or set(parts) - {"train", "test"}:
         raise FinetError(f"A dict of images has the keys 'train' and 'test', not {listing(parts)}.")

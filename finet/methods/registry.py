@@ -24,6 +24,7 @@ from ..pipeline.splits import SplitLabels
 from ..split.registry import FIXED_K, SPLITTERS, SplitterName, prepared
 
 _OTHER_LABELS = {"Early": early_classes, "Labels": edited_labels}
+_GRAPH = "Graph"  # a splitter of the user's may have this name, and then takes its place
 _TURNED = "Turned"
 _OTHER_VARIANTS = (*_OTHER_LABELS, _TURNED)
 
@@ -66,7 +67,8 @@ class Registry:
         self.methods: dict[str, Method] = {}
         self._labels: dict[tuple[Pipeline, str], Labels] = {}
         for name, splitter in (splitters or {}).items():
-            _check_own_name(name, taken=self._find(f"FiNet {name}") is not None)
+            known = self._find(f"FiNet {name}")
+            _check_own_name(name, taken=known is not None and known.variant != _GRAPH)
             prepared(splitter, seed=0)  # to refuse a wrong one now
             self.splitters[name] = splitter
         for name, method in (methods or {}).items():
@@ -90,7 +92,7 @@ class Registry:
             return None
         if name.variant.upper() in ("", "BUCBAM"):
             return replace(name, variant="BUCBAM-SS")
-        variant = name.splitter or _spelling(name.variant, [*_OTHER_VARIANTS, *self.splitters])
+        variant = _spelling(name.variant, [*_OTHER_VARIANTS, *self.splitters]) or name.splitter
         return replace(name, variant=str(variant)) if variant else None
 
     def name(self, text: str) -> MethodName:
@@ -109,7 +111,7 @@ class Registry:
         return list(dict.fromkeys(map(self.name, rows)))
 
     def _finer_classes(self, pipeline: Pipeline, name: MethodName) -> Labels:
-        if name.splitter:
+        if name.splitter and name.variant not in self.splitters:
             return split_by_name(pipeline, name.splitter)
         if name.variant in _OTHER_LABELS:
             return _OTHER_LABELS[name.variant](pipeline)

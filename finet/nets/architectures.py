@@ -52,6 +52,8 @@ class Architecture(Schema):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.size > 4096:
+            raise FinetError(f"the image size is {self.size:,} pixels, and the limit is 4,096")
         if self.crop > self.size:
             raise FinetError(f"crop ({self.crop}) cannot exceed size ({self.size})")
         if self.pretrained and self.name in (*BUILT_IN, OWN):

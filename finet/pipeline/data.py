@@ -18,6 +18,7 @@ from ..core.errors import FinetError, FinetWarning, MissingData, listing, unknow
 from ..core.sheets import read_text
 from ..datasets.catalog import CATALOG, dataset_name, read_dataset
 from ..datasets.imageset import Dataset, ImageSet
+from ..datasets.lists import Columns
 from ..datasets.own import image_folders, locate_parts, read_own
 from ..datasets.packed import fingerprint
 from ..nets.architectures import Architecture
@@ -118,14 +119,14 @@ class Data:
 
     def _read(self, name: str) -> Dataset:
         spec = self.spec(name)
+        columns = Columns(spec.path_column, spec.label_column)
         if name in self.supplied:
             whole = self.supplied[name]
         elif spec.path:
-            whole = read_own(*locate_parts(self.folder / spec.path))
+            whole = read_own(*locate_parts(self.folder / spec.path, columns), columns)
         elif spec.train:
-            whole = read_own(
-                self.folder / spec.train, self.folder / spec.test if spec.test else None
-            )
+            test = self.folder / spec.test if spec.test else None
+            whole = read_own(self.folder / spec.train, test, columns)
         else:
             whole = self._read_builtin(name, str(self.builtin(name)))
         return select(name, whole, spec, self.folder)

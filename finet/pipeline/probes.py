@@ -47,11 +47,17 @@ class Probe(Stage):
 
     def build(self, store: Store) -> Facts:
         probe = LinearProbe(self.grid, device=str(store.device))
-        probe.fit(_fused(self.train, store), self.train[0].pack.classes(store))
+        labels = self.train[0].pack.classes(store)
+        if labels.shape[1:] == (1,):  # one tag, which as a single column would be read as classes
+            labels = labels.repeat(2, axis=1)
+        probe.fit(_fused(self.train, store), labels)
 
         features, truth = _fused(self.test, store), self.test[0].pack.classes(store)
         one_label = truth.ndim == 1
-        predicted = probe.predict(features) if one_label else probe.decision_function(features)
+        if one_label:
+            predicted = probe.predict(features)
+        else:
+            predicted = probe.decision_function(features)[:, : truth.shape[1]]
         replicates = 100 * bootstrap(truth, predicted, self.eleven_point)
         save_array(store.folder(self) / _PREDICTIONS, predicted)
         save_array(store.folder(self) / REPLICATES_FILE, replicates)

@@ -25,7 +25,7 @@ from .keys import splitter_key
 from .labels import Labels
 from ..split.bucbam import Bucbam
 from ..split.kmeans import KMeansSplit
-from ..split.registry import parents_of, split_with
+from ..split.registry import check_class_sizes, parents_of, split_with
 
 # %% ../../nbs/lib/pipeline/splits.ipynb #9cb4192d
 @dataclass(frozen=True, eq=False)
@@ -51,6 +51,9 @@ class SplitLabels(FeatureLabels):
     """The finer classes that `splitter` finds."""
 
     splitter: Any
+
+    def __post_init__(self) -> None:
+        check_class_sizes(self.splitter, self.pack.images.labels)
 
     @cached_property
     def _splitter_key(self) -> dict[str, Any]:

@@ -21,7 +21,15 @@ from torch import Tensor
 from ..core.arrays import blocks
 from ..core.errors import FinetWarning, unknown
 from ..core.linalg import Points, matmul
-from .base import Source, Splitter, check_count, check_number, cluster_count, renumber
+from finet.split.base import (
+    Source,
+    Splitter,
+    check_cluster_count,
+    check_count,
+    check_number,
+    cluster_count,
+    renumber,
+)
 from .kmeans import kmeans
 from .logistic import fit_logistic
 
@@ -146,6 +154,9 @@ class Bucbam(Splitter):
         }.items():
             if getattr(self, name) not in choices:
                 raise unknown(name, getattr(self, name), choices)
+
+    def check_size(self, images: int) -> None:
+        check_cluster_count(self.n_clusters, images, most=2000)  # each gets a classifier
 
     def _split(self, source: Source, rows: np.ndarray, rng: np.random.Generator) -> Steps:
         x = source.read(rows)

@@ -15,7 +15,14 @@ from sklearn.metrics import pairwise_distances, silhouette_score
 from torch import Tensor
 
 from ..core.linalg import Points, double_device, to_double
-from .base import Source, Splitter, check_count, cluster_count, renumber
+from finet.split.base import (
+    Source,
+    Splitter,
+    check_cluster_count,
+    check_count,
+    cluster_count,
+    renumber,
+)
 
 # %% ../../nbs/lib/split/kmeans.ipynb #75c046f8
 def _seeds(points: Points, count: int, rng: np.random.Generator) -> Tensor:
@@ -84,6 +91,9 @@ class KMeansSplit(Splitter):
 
     def check_parameters(self) -> None:
         check_count("n_clusters", self.n_clusters, ("auto", "sqrt", "silhouette"))
+
+    def check_size(self, images: int) -> None:
+        check_cluster_count(self.n_clusters, images)
 
     def _split(self, source: Source, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if self.n_clusters == "silhouette":

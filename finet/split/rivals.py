@@ -16,7 +16,14 @@ from sklearn.cluster import AffinityPropagation, MeanShift, SpectralClustering, 
 from ..core.devices import CPU, pick_device
 from ..core.errors import FinetError, FinetWarning
 from ..core.linalg import Points
-from .base import Source, Splitter, check_count, check_number, cluster_count
+from finet.split.base import (
+    Source,
+    Splitter,
+    check_cluster_count,
+    check_count,
+    check_number,
+    cluster_count,
+)
 from .kmeans import kmeans
 
 # %% ../../nbs/lib/split/rivals.ipynb #db653ba3
@@ -60,12 +67,15 @@ class _Borrowed(Splitter):
         return self
 
 # %% ../../nbs/lib/split/rivals.ipynb #daa6f50b
-def _all_distances(points: Points) -> np.ndarray:
-    if len(points) > 15_000:
+def _check_pairs(splitter: Splitter, images: int, most: int) -> None:
+    if images > most:
         raise FinetError(
-            f"A class has {len(points):,} images, and this splitter takes 15,000. "
-            "Use k-means or BUCBAM."
+            f"A class has {images:,} images, and {type(splitter).__name__} takes {most:,}. "
+            "Use the graph splitter, k-means or BUCBAM."
         )
+
+
+def _all_distances(points: Points) -> np.ndarray:
     return points.distances(torch.arange(len(points))).double().numpy()
 
 
@@ -96,6 +106,10 @@ class SpectralSplit(_Borrowed):
         check_count("n_clusters", self.n_clusters)
         check_count("n_neighbors", self.n_neighbors, ())
 
+    def check_size(self, images: int) -> None:
+        _check_pairs(self, images, most=15_000)
+        check_cluster_count(self.n_clusters, images, most=2000)
+
     def _split(self, source: Source, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         points, count = Points(source.read(rows)), cluster_count(self.n_clusters, len(rows))
         if count == 1 or _distinct(points) <= count + 1:
@@ -107,7 +121,8 @@ class SpectralSplit(_Borrowed):
             n_neighbors=neighbours,
             random_state=rng.integers(2**31),
         )
-        return model.fit_predict(np.sqrt(_all_distances(points)))
+        distances = _all_distances(points)
+        return model.fit_predict(np.sqrt(distances, out=distances))
 
 # %% ../../nbs/lib/split/rivals.ipynb #5182f82c
 class AffinitySplit(_Borrowed):
@@ -132,6 +147,9 @@ class AffinitySplit(_Borrowed):
     def check_parameters(self) -> None:
         check_number("damping", self.damping, 0.5, 0.999)
         check_count("max_iter", self.max_iter, ())
+
+    def check_size(self, images: int) -> None:
+        _check_pairs(self, images, most=7500)
 
     def _split(self, source: Source, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         points = Points(source.read(rows))

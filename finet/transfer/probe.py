@@ -11,13 +11,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from ..core.arrays import as_array, as_features, check_finite, encode_labels
+from ..core.arrays import check_finite, encode_labels
 from ..core.devices import pick_device
-from ..core.errors import FinetError
+from ..core.errors import FinetError, listing
+from ..core.estimators import checked_features, checked_labels
 from ..core.linalg import full_precision, matmul, to_tensor
 from .scores import score
 from .svm import SvmSolver
@@ -54,9 +55,12 @@ def _signs(truth: np.ndarray, classes: int) -> np.ndarray:
     return ((truth == 1).astype(np.float32) - (truth == 0)).T
 
 # %% ../../nbs/lib/transfer/probe.ipynb #fde02fca
-def _labels(y: Any) -> np.ndarray:
-    y = as_array(y.toarray() if hasattr(y, "toarray") else y)
-    return y[:, 0] if y.shape[1:] == (1,) and not np.isin(y, (-1, 0, 1)).all() else y
+def _check_comparable(y: np.ndarray, classes: np.ndarray) -> None:
+    """Labels of another kind than the fitted ones would all count as wrong."""
+    distinct = encode_labels(y, len(y))[0].tolist()
+    if not set(distinct) & set(classes.tolist()):
+        given, fitted = listing(map(repr, distinct), 3), listing(map(repr, classes.tolist()), 3)
+        raise FinetError(f"The labels are {given}, but the probe was fitted on {fitted}.")
 
 
 def _grid(C: Any) -> list[float]:
@@ -77,9 +81,9 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         value is used.
     max_iter: rounds of the solver, after which it warns that it has not converged.
 
-    `y` is (n,) numbers or text, or an (n, classes) matrix of 1, 0 and -1 (ignore). After `fit`:
-    `classes_`, `coef_`, `intercept_`, `C_`, and `validation_scores_`, which maps each searched C to
-    its hold-out score.
+    `y` is (n,) whole numbers or text, or a matrix of 1, 0 and -1 (ignore) with a column for each of
+    two or more classes. After `fit`: `classes_`, `coef_`, `intercept_`, `C_`, and
+    `validation_scores_`, which maps each searched C to its hold-out score.
     """
 
     def __init__(
@@ -98,11 +102,10 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
     @full_precision()
     def fit(self, X: Any, y: Any) -> Self:
         """Choose C and fit, on features `X` (n, d)."""
-        features, y = as_features(X), _labels(y)
+        features, y = checked_features(self, X, fitting=True), checked_labels(y)
         grid = _grid(self.C)
         device = pick_device(self.device)
         check_finite(features)
-        self.n_features_in_ = features.shape[1]
         truth = self._learn_classes(y, len(features))
 
         solver = SvmSolver(to_tensor(features, device), self.max_iter)
@@ -151,12 +154,7 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """Each class's score: (n, classes), or (n,) for the second of two classes."""
         check_is_fitted(self, "coef_")
-        features = as_features(X)
-        if features.shape[1] != self.n_features_in_:
-            raise FinetError(
-                f"X has {features.shape[1]} features, but the probe "
-                f"was fitted on {self.n_features_in_}."
-            )
+        features = checked_features(self, X, fitting=False)
         check_finite(features)
         scores = np.asarray(features) @ self.coef_.T + self.intercept_
         return scores[:, 0] if scores.shape[1] == 1 and not self.multi_label_ else scores
@@ -172,7 +170,15 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         """Accuracy, or mAP for a label matrix, in [0, 1]."""
         multi_label = getattr(self, "multi_label_", False)
         predicted = self.decision_function(X) if multi_label else self.predict(X)
-        y = _labels(y)
+        y = checked_labels(y)
         if y.shape != predicted.shape:
             raise FinetError(f"The labels should have shape {predicted.shape}, not {y.shape}.")
-        return score(_label_matrix(y, len(predicted)) if self.multi_label_ else y, predicted)
+        if multi_label:
+            return score(_label_matrix(y, len(predicted)), predicted)
+        _check_comparable(y, self.classes_)
+        return score(y, predicted)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

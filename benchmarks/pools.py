@@ -1,0 +1,55 @@
+"""Real classes as the hidden subclasses of made-up coarse classes, with their features."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from finet.datasets.catalog import data_folder, read_dataset
+from finet.datasets.imageset import ImageSet
+from finet.own.backbones import DEFAULT_BACKBONE, Backbone
+from finet.own.image_cache import contents_of, fill, open_cache
+
+
+@dataclass(frozen=True)
+class Photographs:
+    """The first `each` images of the first `classes` classes of a dataset."""
+
+    dataset: str
+    classes: int
+    each: int
+    parts: tuple[str, ...] = ("train",)
+
+    def __str__(self) -> str:
+        return f"{self.dataset}, {self.each} a subclass"
+
+    def images(self, part: str) -> ImageSet:
+        images = getattr(read_dataset(self.dataset, data_folder()), part)
+        images = images.only(images.classes[: self.classes])
+        return images.rows(images.ranks() < self.each // len(self.parts))
+
+    def features(self, device: str, name: str = DEFAULT_BACKBONE) -> tuple[np.ndarray, np.ndarray]:
+        """Each image's features and class. They are cached under $FINET_RUNS."""
+        parts = [self.images(part) for part in self.parts]
+        rows = [embedded(images, device, name) for images in parts]
+        return np.vstack(rows), np.hstack([images.labels for images in parts])
+
+
+def embedded(images: ImageSet, device: str, name: str = DEFAULT_BACKBONE) -> np.ndarray:
+    folder = Path(os.environ.get("FINET_RUNS", "runs"))
+    folder.mkdir(exist_ok=True)
+    backbone = Backbone(name)
+    with open_cache(folder / "subclasses.sqlite") as cache:
+        contents = contents_of(images, cache)
+        fill(cache, images, contents, backbone, torch.device(device))
+        return np.vstack(list(cache.features(backbone, contents)))
+
+
+def pool(classes: int, seed: int) -> np.ndarray:
+    """A coarse class for each of `classes` classes, with 2 to 8 in each."""
+    rng, sizes = np.random.RandomState(seed), []
+    while sum(sizes) != classes:
+        sizes = [*sizes, rng.randint(2, 9)] if sum(sizes) < classes else []
+    return rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
