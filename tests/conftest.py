@@ -11,8 +11,10 @@ from miniatures import class_folders
 from simulated_gpu import Simulation, simulate
 
 from finet import Study
+from finet.cli import main
 from finet.core.store import walk
 from finet.nets.batches import _row_constants
+from finet.nets.training import seeded
 from finet.pipeline.networks import TrainedNetwork, _loaded
 from finet.study.collect import collapse_stages, sensitivity_stage, statistics_stages
 
@@ -120,6 +122,30 @@ def resnet18():
         return timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     except Exception as error:
         pytest.skip(f"cannot download resnet18.a1_in1k: {type(error).__name__}")
+
+
+@pytest.fixture(scope="session")
+def small_backbone(tmp_path_factory):
+    """The flags for a tiny network with random weights, which still tells colours apart."""
+    import timm
+
+    path = tmp_path_factory.mktemp("backbone") / "vit.pt"
+    with seeded(0):
+        torch.save(timm.create_model("test_vit").state_dict(), path)
+    return ["--backbone", "test_vit", "--weights", path, "-p", "image_size", 32]
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `finet`, checks its exit status, and returns all that it printed."""
+
+    def run(*arguments, status=0):
+        found = main([str(argument) for argument in arguments])
+        printed = "".join(capsys.readouterr())
+        assert found == status, printed
+        return printed
+
+    return run
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import json
 import zlib
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 from scipy.io import savemat
 
@@ -19,11 +20,11 @@ WNIDS = [
 ]
 
 
-def picture(path, label, size=(24, 20)):
+def picture(path, label, size=(24, 20), spread=70):
     """A noisy picture whose colours depend on its label."""
     pattern = np.random.default_rng(zlib.crc32(str(label).encode())).integers(256, size=(2, 2, 3))
     noise = np.random.default_rng(zlib.crc32("/".join(path.parts[-3:]).encode())).normal(
-        0, 70, size=(4, 4, 3)
+        0, spread, size=(4, 4, 3)
     )
     pixels = (pattern.repeat(2, 0).repeat(2, 1) + noise).clip(0, 255).astype(np.uint8)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -33,6 +34,19 @@ def picture(path, label, size=(24, 20)):
 def write(path, lines):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(f"{line}\n" for line in lines))
+
+
+def table(path):
+    """A CSV file that finet wrote, as text."""
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+def pets(root, numbers=range(20)):
+    """Cats and dogs, each of two clear kinds, which their file names tell."""
+    for label, kind in [("cat", "day"), ("cat", "night"), ("dog", "large"), ("dog", "small")]:
+        for number in numbers:
+            picture(root / label / f"{kind}-{number:03d}.png", kind, spread=20)
+    return root
 
 
 def class_folders(root, classes, count, suffix="png"):

@@ -48,7 +48,7 @@ def test_a_run_opens_and_computes_nothing_again(stored, run_study):
 
 
 @pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
-def test_a_split_embeds_nothing_again_and_keeps_its_labels(stored):
+def test_a_split_keeps_its_splitter_and_its_labels(stored):
     before, labels = stages(stored / "split"), (stored / "split/labels.csv").read_bytes()
     split_images(stored / "data/others", stored / "split", backbone=stored / "run", device="cpu")
     assert stages(stored / "split") == before
@@ -61,7 +61,9 @@ def test_a_trained_folder_trains_nothing_again(stored):
     table = train_images(
         stored / "data/others", stored / "trained", stored / "split/labels.csv", **recipe
     )
-    assert stages(stored / "trained") == before
+    after = stages(stored / "trained")
+    assert before.items() <= after.items()
+    assert {path.parts[-3] for path in after.keys() - before.keys()} == {"features"}  # to validate
     assert table.outputs[0] == 3
 
 

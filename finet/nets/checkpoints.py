@@ -49,7 +49,7 @@ def _read(path: Path) -> Any:
 
 def _tensors_in(saved: Any, prefix: str = "") -> Weights:
     """Every tensor in nested dicts, under its keys joined by dots."""
-    found = {}
+    found: Weights = {}
     for key, value in saved.items() if isinstance(saved, Mapping) else ():
         name = f"{prefix}{key}"
         found |= {name: value} if torch.is_tensor(value) else _tensors_in(value, f"{name}.")

@@ -89,7 +89,7 @@ def hub_backbone(name: str, pretrained: bool) -> Pooled:
     with _loading(name):
         from transformers import AutoConfig, AutoModel
 
-        options = {"trust_remote_code": False, "dtype": "float32"}
+        options: dict[str, Any] = {"trust_remote_code": False, "dtype": "float32"}
         if pretrained:
             model, report = AutoModel.from_pretrained(name, output_loading_info=True, **options)
             missing = [key for key in report["missing_keys"] if not key.startswith("pooler.")]

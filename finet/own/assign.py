@@ -24,13 +24,12 @@ from ..datasets.names import same_label
 from ..datasets.supplied import is_path
 from ..methods.edited import RECORD, SHEET, read_finer_classes
 from ..nets.architectures import Factory
-from .backbones import Backbone
 from .choices import backbone_of
 from .embed import images_to_embed
 from .finer_classes import write_table
 from .groups import number_texts
 from .image_cache import open_cache
-from .record import Record, read_record
+from .record import read_record
 from .source import FeatureSource
 from ..split.neighbours import VOTERS, fence, isolation, nearest, place
 from ..split.registry import parents_of

@@ -99,7 +99,7 @@ def choose_features(
         raise FinetError("`backbone` is a name or a path. Pass a module's output as `features`.")
     if features is None and str(backbone).endswith((".npy", ".npz")):
         features, backbone = backbone, None
-    steps = {"image_size": options.image_size, "layer": options.split_layer}
+    steps: dict[str, Any] = {"image_size": options.image_size, "layer": options.split_layer}
     steps = {name: value for name, value in steps.items() if value is not None}
     if features is not None:
         if backbone or weights:

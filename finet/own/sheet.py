@@ -44,7 +44,7 @@ def _placed(
 ) -> list[str]:
     known = np.flatnonzero([name in typed for name in images.names])
     classes = images.labels[known]
-    labels, names = number_texts(classes, [typed[images.names[row]] for row in known])
+    labels, names = number_texts(classes, [typed[images.names[row]] for row in known.tolist()])
     texts = {row: f"{images.classes[images.labels[row]]}_1" for row in new}
     if len(rows := new[np.isin(images.labels[new], classes)]):
         points = take(features, rows)
@@ -62,7 +62,7 @@ def extend_sheet(
         return typed
     rows = [
         {"path": images.names[row], "class": images.classes[images.labels[row]], "finer": text}
-        for row, text in zip(new, _placed(images, features, typed, new), strict=True)
+        for row, text in zip(new.tolist(), _placed(images, features, typed, new), strict=True)
     ]
     append_rows(out / SHEET, COLUMNS, rows)
     say(f"Added rows for {len(rows)} new images to {SHEET}, each with its neighbours' finer class.")

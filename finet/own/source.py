@@ -8,7 +8,6 @@ __all__ = ['Embedded', 'FeatureSource']
 # %% ../../nbs/lib/own/source.ipynb #ef348624
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np

@@ -180,8 +180,9 @@ def _embed(plan: _Split) -> tuple[Record, ImageSet, np.ndarray, list[str]]:
     images = found.images
     classes = {name: images.classes[n] for name, n in zip(images.names, images.labels, strict=True)}
     gone = sorted({*before.classes, *before.gone} - set(classes)) if before else []
-    values = {"features_file": name, "classes": classes, "gone": gone, "skipped": found.skipped}
-    record = Record(**plan.values, **values)
+    record = Record(
+        **plan.values, features_file=name, classes=classes, gone=gone, skipped=found.skipped
+    )
     return record, images, record.stored(plan.out)[1], found.contents
 
 

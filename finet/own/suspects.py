@@ -40,7 +40,8 @@ def _wrong_labels(images: ImageSet, found: Neighbours) -> Iterator[Lead]:
     winners, shares = vote(Neighbours(distances, found.rows), images.labels)
     weights = 1 / distances**2
     own = (weights * (images.labels[found.rows] == images.labels[:, None])).sum(1) / weights.sum(1)
-    for row in np.flatnonzero((shares > own) & (winners != images.labels) & (classmates > 0)):
+    is_outvoted = (shares > own) & (winners != images.labels) & (classmates > 0)
+    for row in np.flatnonzero(is_outvoted).tolist():
         yield row, shares[row] - own[row], images.classes[winners[row]]
 
 # %% ../../nbs/lib/own/suspects.ipynb #16d9aa24
