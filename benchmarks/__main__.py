@@ -7,7 +7,7 @@ from importlib import import_module
 from finet.core.devices import environment, pick_device
 
 DEFAULT = ["products", "probe", "probe_large", "bucbam", "pipeline", "reading", "training"]
-ON_REQUEST = ["memory", "subclasses"]
+ON_REQUEST = ["memory", "subclasses", "suspects"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

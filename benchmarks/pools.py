@@ -20,21 +20,23 @@ class Photographs:
     dataset: str
     classes: int
     each: int
-    parts: tuple[str, ...] = ("train",)
 
     def __str__(self) -> str:
         return f"{self.dataset}, {self.each} a subclass"
 
-    def images(self, part: str) -> ImageSet:
-        images = getattr(read_dataset(self.dataset, data_folder()), part)
+    def images(self) -> ImageSet:
+        images = read_dataset(self.dataset, data_folder()).train
         images = images.only(images.classes[: self.classes])
-        return images.rows(images.ranks() < self.each // len(self.parts))
+        return images.rows(images.ranks() < self.each)
 
     def features(self, device: str, name: str = DEFAULT_BACKBONE) -> tuple[np.ndarray, np.ndarray]:
         """Each image's features and class. They are cached under $FINET_RUNS."""
-        parts = [self.images(part) for part in self.parts]
-        rows = [embedded(images, device, name) for images in parts]
-        return np.vstack(rows), np.hstack([images.labels for images in parts])
+        images = self.images()
+        return embedded(images, device, name), images.labels
+
+
+OBJECTS = Photographs("TINY", 24, 60)
+BIRDS = Photographs("CUB", 16, 30)
 
 
 def embedded(images: ImageSet, device: str, name: str = DEFAULT_BACKBONE) -> np.ndarray:

@@ -1,102 +1,121 @@
-"""How well `finet split` finds true subclasses, beside k-means at a fixed K and with K chosen by
-silhouette.
+"""How well `finet split` finds true subclasses, beside other ways to choose their number.
 
-Real classes are pooled at random into coarse classes of 2 to 8. The defaults were chosen on the
-first set, and are reported on the second. Needs Caltech-101, Flowers-102, Food-101 and
-Tiny-ImageNet in the data folder.
+Real classes are pooled at random into coarse classes of 2 to 8. The defaults were chosen on
+Caltech-101, Flowers-102 and Food-101, so this uses Tiny-ImageNet and CUB, from the data folder.
 """
 
-import os
 import warnings
-from pathlib import Path
+from itertools import permutations
 
 import numpy as np
-import torch
-from sklearn.cluster import KMeans
-from sklearn.metrics import adjusted_mutual_info_score, silhouette_score
+from sklearn.cluster import HDBSCAN, KMeans
+from sklearn.metrics import adjusted_mutual_info_score
 
-from benchmarks.common import Lines
-from finet import Bucbam
-from finet.core.store import Store
-from finet.datasets.catalog import data_folder, read_dataset
-from finet.datasets.packed import fingerprint
-from finet.own.backbones import Backbone, backbone_features
-from finet.own.split import SplitParameters, make_splitter
-from finet.pipeline.packs import FINGERPRINTS, PackStage, square_for
+from benchmarks.common import Lines, isolated, timed
+from benchmarks.pools import BIRDS, OBJECTS, Photographs, pool
+from finet import GraphSplit, KMeansSplit, PerClass
+from finet.own.backbones import DEFAULT_BACKBONE, RESNET
+from finet.split.registry import splitter_named
 
-SETS = {  # dataset, part, first classes, first images of each
-    "chosen on": [("CA101", "train", 60, 30), ("FLO", "test", 30, 60), ("FOOD", "train", 10, 100)],
-    "reported on": [("TINY", "train", 60, 100)],
+MANY = Photographs("TINY", 6, 500)
+POOLINGS = 10
+SPLITTERS = {
+    "Graph": GraphSplit(random_state=0),
+    "BUCBAM-Coarse": splitter_named("BUCBAM-Coarse").set_params(random_state=0),
+    "k-means, silhouette": KMeansSplit("silhouette", random_state=0),
+    "HDBSCAN": PerClass(HDBSCAN(copy=True)),
 }
-POOLINGS = 5
+TOLD = "k-means, told K"
 
 
-def _features(
-    name: str, part: str, classes: int, each: int, device: str
-) -> tuple[np.ndarray, np.ndarray]:
-    store = Store(Path(os.environ.get("FINET_RUNS", "runs"), "subclasses"), torch.device(device))
-    backbone = Backbone(image_size=128)
-    images = getattr(read_dataset(name, data_folder()), part)
-    images = images.only(images.classes[:classes])
-    images = images.rows(images.ranks() < each)
-    content = fingerprint(images, store.out / FINGERPRINTS)
-    pack = PackStage(name, images, content, square_for(backbone.architecture))
-    return backbone_features(backbone, pack, store), images.labels
+def _split(name: str, x: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):
+        return SPLITTERS[name].fit_predict(x, classes)
 
 
-def _pool(classes: int, seed: int) -> np.ndarray:
-    rng, sizes = np.random.RandomState(seed), []
-    while sum(sizes) != classes:
-        sizes = [*sizes, rng.randint(2, 9)] if sum(sizes) < classes else []
-    return rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+def _recovery(x: np.ndarray, truth: np.ndarray) -> Lines:
+    """Within each coarse class: the AMI, and the error in the number of subclasses."""
+    scores: dict[str, list[tuple[float, int]]] = {}
+    for seed in range(POOLINGS):
+        coarse = pool(truth.max() + 1, seed)[truth]
+        found = {name: _split(name, x, coarse) for name in SPLITTERS}
+        for label in np.unique(coarse):
+            rows = coarse == label
+            count = len(set(truth[rows]))
+            parts = {name: labels[rows] for name, labels in found.items()}
+            parts[TOLD] = KMeans(count, n_init=10, random_state=0).fit_predict(x[rows])
+            for name, labels in parts.items():
+                ami = adjusted_mutual_info_score(truth[rows], labels)
+                scores.setdefault(name, []).append((ami, abs(len(set(labels)) - count)))
+    for name, values in scores.items():
+        ami, error = np.mean(values, 0)
+        spread = np.std(values, 0, ddof=1)[0] / np.sqrt(len(values))
+        yield f"  {name:20} AMI {ami:.2f} ± {spread:.2f}, error {error:.1f}", True
+
+
+def _left_whole(x: np.ndarray, truth: np.ndarray) -> str:
+    """Each real class on its own, as one that hides nothing."""
+    counts = []
+    for name in SPLITTERS:
+        labels = _split(name, x, truth)
+        whole = sum(len(set(labels[truth == label])) == 1 for label in np.unique(truth))
+        counts.append(f"{name} {whole}")
+    return f"  left whole, of {truth.max() + 1}: {'; '.join(counts)}"
+
+
+def _small_groups(x: np.ndarray, truth: np.ndarray, size: int) -> str:
+    """For each two classes, `size` images of which 5% are the second's.
+
+    They count as found if one finer class holds most of them, and mostly them.
+    """
+    pairs = list(permutations(np.unique(truth), 2))
+    is_rare = np.arange(size) >= size - size // 20
+    parts = [
+        [x[truth == common][: (~is_rare).sum()], x[truth == rare][: is_rare.sum()]]
+        for common, rare in pairs
+    ]
+    features, classes = np.vstack(sum(parts, [])), np.repeat(np.arange(len(pairs)), size)
+    counts = []
+    for name in SPLITTERS:
+        found = 0
+        for labels in _split(name, features, classes).reshape(len(pairs), size):
+            group = labels == np.bincount(labels[is_rare]).argmax()
+            found += group[is_rare].mean() > 0.5 and is_rare[group].mean() > 0.5
+        counts.append(f"{name} {found}")
+    return f"  5% of {size} found, of {len(pairs)}: {'; '.join(counts)}"
+
+
+def _one_large_class(name: str, count: int) -> tuple[float, float, int]:
+    rng, truth = np.random.default_rng(0), np.arange(count) % 8
+    x = rng.standard_normal((count, 384), np.float32)
+    x += 0.5 * rng.standard_normal((8, 384), np.float32)[truth]
+    seconds, labels = timed(lambda: _split(name, x, np.zeros(count)))
+    return seconds, adjusted_mutual_info_score(truth, labels), labels.max() + 1
+
+
+def _cost(count: int) -> Lines:
+    yield f"One class of {count:,} x 384, generated with 8 groups", True
+    peer = "k-means, silhouette"
+    runs = {name: isolated(_one_large_class, name, count) for name in ("Graph", peer)}
+    for name, ((seconds, ami, groups), memory) in runs.items():
+        speed = f"{seconds:.1f} s, {runs[peer][0][0] / seconds:.1f}x the silhouette"
+        yield f"  {name:20} {speed}; {groups} groups, AMI {ami:.2f}; peak {memory:.1f} GB", True
 
 
 def run(device: str) -> Lines:
-    for role, sets in SETS.items():
-        parts, scores = [_features(*spec, device) for spec in sets], {}
-        x, truth = (
-            np.vstack([x for x, _ in parts]),
-            np.hstack([y + 1000 * n for n, (_, y) in enumerate(parts)]),
-        )
-        for seed in range(POOLINGS):
-            coarse = np.hstack(
-                [_pool(y.max() + 1, seed)[y] + 1000 * n for n, (_, y) in enumerate(parts)]
-            )
-            with warnings.catch_warnings(action="ignore"):
-                ours = (
-                    make_splitter("bucbam", SplitParameters())
-                    .set_params(device=device)
-                    .fit_predict(x, coarse)
-                )
-                papers = Bucbam(random_state=0, device=device).fit_predict(x, coarse)
-            for rows in (coarse == label for label in np.unique(coarse)):
-                fits = {k: KMeans(k, random_state=0).fit_predict(x[rows]) for k in range(2, 13)}
-                best = max(
-                    fits, key=lambda k, fits=fits, rows=rows: silhouette_score(x[rows], fits[k])
-                )
-                found = {
-                    "finet split": ours[rows],
-                    "Bucbam()": papers[rows],
-                    "k-means, K = 5": fits[5],
-                    "k-means, silhouette": fits[best],
-                }
-                for name, labels in found.items():
-                    error = abs(len(set(labels)) - len(set(truth[rows])))
-                    scores.setdefault(name, []).append(
-                        (adjusted_mutual_info_score(truth[rows], labels), error)
-                    )
-        yield (
-            f"{role} {', '.join(spec[0] for spec in sets)}: "
-            f"{len(scores['Bucbam()'])} coarse classes, mean ± standard error",
-            True,
-        )
-        for name, values in scores.items():
-            (ami, error), (ami_se, error_se) = (
-                np.mean(values, 0),
-                np.std(values, 0, ddof=1) / np.sqrt(len(values)),
-            )
-            yield (
-                f"  {name:20} AMI {ami:.3f} ± {ami_se:.3f}; "
-                f"error in the number found {error:.2f} ± {error_se:.2f}",
-                True,
-            )
+    for photographs, sizes, backbone in [
+        (OBJECTS, (20, 60), DEFAULT_BACKBONE),
+        (BIRDS, (30,), DEFAULT_BACKBONE),
+        (MANY, (500,), DEFAULT_BACKBONE),
+        (OBJECTS, (60,), RESNET),
+        (BIRDS, (30,), RESNET),
+    ]:
+        x, truth = photographs.features(device, backbone)
+        for each in sizes:
+            rows = np.hstack([np.flatnonzero(truth == label)[:each] for label in np.unique(truth)])
+            yield f"{photographs.dataset}, {each} images a subclass, {backbone}", True
+            yield from _recovery(x[rows], truth[rows])
+            yield _left_whole(x[rows], truth[rows]), True
+        if photographs == MANY:
+            yield from ((_small_groups(x, truth, size), True) for size in (100, 200, 500))
+    yield from _cost(50_000)

@@ -1638,6 +1638,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                               'finet/split/neighbours.py'),
                                         'finet.split.neighbours.nearest': ( 'lib/split/neighbours.html#nearest',
                                                                             'finet/split/neighbours.py'),
+                                        'finet.split.neighbours.peers_of': ( 'lib/split/neighbours.html#peers_of',
+                                                                             'finet/split/neighbours.py'),
                                         'finet.split.neighbours.place': ('lib/split/neighbours.html#place', 'finet/split/neighbours.py'),
                                         'finet.split.neighbours.vote': ('lib/split/neighbours.html#vote', 'finet/split/neighbours.py')},
             'finet.split.per_class': { 'finet.split.per_class.PerClass': ('lib/split/per_class.html#perclass', 'finet/split/per_class.py'),

@@ -54,6 +54,7 @@ def test_every_image_is_read_and_every_other_file_is_counted(command, small_back
     assert "2 .mov" in printed and "1 .cr2" in printed
     assert np.allclose(read_image(photos / "a/IMG_1.HEIC").getpixel((9, 9)), (255, 0, 0), atol=4)
     assert "2 .mov" in command("embed", photos, "--run", "split", "--out", "features.npz")
+    class_folders(photos, "b", 2)
     assert "2 .mov" in command("train", photos, "--out", "run", *QUICK)
 
 
@@ -232,6 +233,22 @@ def test_timms_names_on_the_hub_mean_the_same_network(resnet18, name):
     assert np.array_equal(Backbone(name, image_size=32).embed(pixels, cpu), expected)
 
 
+def test_the_default_backbone_gives_what_transformers_does(command):
+    from transformers import AutoImageProcessor, AutoModel
+
+    try:
+        model = AutoModel.from_pretrained("facebook/dinov2-small")
+    except OSError as error:
+        pytest.skip(f"cannot download facebook/dinov2-small: {type(error).__name__}")
+    picture(Path("photos/a/wide.png"), "a", size=(400, 300))
+    processor = AutoImageProcessor.from_pretrained("facebook/dinov2-small")
+    inputs = processor(Image.open("photos/a/wide.png"), return_tensors="pt")
+    expected = torch.nn.functional.normalize(model(**inputs).pooler_output).detach().numpy()
+    command("split", "photos", "--out", "split")
+    (stored,) = Path("split/stages").glob("*.npy")
+    assert (np.load(stored) * expected).sum() > 0.995
+
+
 def test_a_path_may_start_from_the_home_folder(command, tmp_path, monkeypatch):
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(tmp_path / "home"))
@@ -243,7 +260,6 @@ def test_a_path_may_start_from_the_home_folder(command, tmp_path, monkeypatch):
     command(
         "assign", "~/photos", "--split", "~/split", "--out", "~/a.csv", "--features", "~/ready.npy"
     )
-    command("report", "mini-larger", "--out", "~/report")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["home"]
 
 

@@ -15,6 +15,7 @@ from finet import (
     AffinitySplit,
     Bucbam,
     FinetError,
+    GraphSplit,
     KMeansSplit,
     MeanShiftSplit,
     RandomSplit,
@@ -27,6 +28,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning"
 SPLITTERS = [
     Bucbam(),
     Bucbam(8, 3, rule="asymmetric", linkage="complete"),
+    GraphSplit(),
     KMeansSplit(4),
     KMeansSplit("silhouette"),
     RandomSplit(4),
@@ -92,6 +94,31 @@ def test_bucbam_steps_by_hand():
         splitter.pruned_labels_[:13].tolist() == [1] * 4 + [2] * 4 + [0] * 5
     )  # 600 is nearest to 1000
     assert splitter.labels_[:13].tolist() == [0] * 8 + [1] * 5  # only the two near groups merge
+
+
+@pytest.mark.parametrize("size", [20, 60, 300])
+def test_the_graph_counts_planted_modes_and_leaves_one_whole(size):
+    modes = [1, 2, 5, 8]
+    features, classes, truth = planted(modes, size)
+    splitter = GraphSplit(random_state=0).fit(features, classes)
+    assert np.bincount(splitter.parents_).tolist() == modes
+    assert adjusted_rand_score(truth, splitter.labels_) == 1
+
+
+@pytest.mark.parametrize("size", [200, 6000])  # the larger is split on a sample
+def test_the_graph_finds_a_twentieth_of_a_class(size):
+    features, _, truth = planted([2], size, width=16)
+    rows = np.r_[: size * 19 // 20, size : size + size // 20]
+    labels = GraphSplit(random_state=0).fit_predict(features[rows], np.zeros(size))
+    assert labels.max() == 1 and adjusted_rand_score(truth[rows], labels) > 0.99
+
+
+@each_splitter
+def test_predict_gives_a_known_image_its_own_finer_class(splitter):
+    features, classes, _ = planted([2, 3], size=15, width=8)
+    labels = splitter.fit_predict(features, classes)
+    assert np.array_equal(splitter.predict(features), labels)
+    assert np.array_equal(splitter.parents_[splitter.predict(features, 1 - classes)], 1 - classes)
 
 
 def test_a_class_stays_whole_when_no_cluster_reaches_min_size():

@@ -34,6 +34,8 @@ class _Ignored:
 def _stand_in(name: str) -> Any:
     if name.lower().endswith("dict"):  # the reader fills nothing but a real dict
         return lambda *arguments: OrderedDict()
+    if name == "builtins.getattr":  # how a method is pickled, which the file may go on to call
+        return lambda *arguments: _Ignored
     return _Ignored
 
 
@@ -104,7 +106,8 @@ def load_own_weights(backbone: nn.Module, path: Path) -> None:
         EOFError,
         LookupError,
     ) as error:
-        raise FinetError(f"{fault}: {' '.join(str(error).split())[:200]}") from error
+        cause = str(error).rpartition("WeightsUnpickler error:")[2]  # without advice to trust it
+        raise FinetError(f"{fault}: {' '.join(cause.split())[:200]}") from error
     if not tensors:
         raise FinetError(f"{fault}. Save model.state_dict(), and not the model.")
     if missing := [name for name in loaded.missing_keys if ".pooler." not in f".{name}"]:

@@ -31,7 +31,7 @@ from .groups import number_texts
 from .image_cache import open_cache
 from .record import read_record
 from .source import FeatureSource
-from ..split.neighbours import VOTERS, fence, isolation, nearest, place
+from ..split.neighbours import fence, isolation, nearest, peers_of, place
 from ..split.registry import parents_of
 
 _HEADER = ["path", "class", "finer_class", "confidence", "novel"]
@@ -44,13 +44,13 @@ def _limit(members: np.ndarray) -> float:
 
 
 def are_novel(
-    known: np.ndarray, classes: np.ndarray, new: np.ndarray, new_classes: np.ndarray
+    known: np.ndarray, classes: np.ndarray, labels: np.ndarray, new: np.ndarray, found: np.ndarray
 ) -> np.ndarray:
-    """Whether each of `new` is unlike the `known` images of its class."""
+    """Whether each of `new` is unlike the `known` images of the finer class `found` for it."""
     novel = np.zeros(len(new), bool)
-    for label in np.unique(new_classes):
-        members, rows = take(known, np.flatnonzero(classes == label)), new_classes == label
-        limit = _limit(members if len(members) >= VOTERS else known)
+    for label in np.unique(found):
+        members, rows = take(known, np.flatnonzero(labels == label)), found == label
+        limit = _limit(take(known, peers_of(label, labels, classes)))
         novel[rows] = isolation(nearest(members, 3, new[rows])) > limit
     return novel
 
@@ -88,7 +88,7 @@ def assign_images(
     """Put new images into the finer classes of the folder `split`, and return the table.
 
     Its columns are `path`, `class`, `finer_class`, `confidence` (the share of the neighbours'
-    vote), and `novel` (whether the image is unlike all of its class).
+    vote), and `novel` (whether the image is unlike that finer class too).
 
     images: a folder, a CSV list, one image's path, a torch Dataset, or an array of images.
     out: a .csv file to write the table to.
@@ -132,7 +132,7 @@ def assign_images(
         [known.classes[number] for number in classes],
         [names[label] for label in found],
         confidence.round(3),
-        are_novel(known_features, known.labels, new, classes),
+        are_novel(known_features, known.labels, labels, new, found),
     ]
     table = pd.DataFrame(dict(zip(_HEADER, columns, strict=True)))
     if out:

@@ -236,7 +236,7 @@ def _carry_out(plan: _Split, right: dict[str, bool] | None) -> FinerClasses:
     wrong = [row for row, name in enumerate(groups.pack.names) if not (right or {}).get(name, True)]
     found = FinerClasses(
         **vars(groups),
-        suspects=find_suspects(groups.pack.source, groups.features, contents),
+        suspects=find_suspects(groups.pack.source, groups.features, groups.labels, contents),
         subgroups=rank_subgroups(groups, right) if right else None,
         out=plan.out.absolute(),
         contents=contents,

@@ -14,7 +14,7 @@ import pandas as pd
 from ..core.arrays import take
 from ..datasets.imageset import ImageSet
 from ..split.base import rows_of_each
-from ..split.neighbours import VOTERS, Neighbours, fence, isolation, nearest, vote
+from ..split.neighbours import VOTERS, Neighbours, fence, isolation, nearest, peers_of, vote
 
 SUSPECTS = "suspects.csv"
 MOST_COMPARED = 50_000
@@ -45,10 +45,10 @@ def _wrong_labels(images: ImageSet, found: Neighbours) -> Iterator[Lead]:
         yield row, shares[row] - own[row], images.classes[winners[row]]
 
 # %% ../../nbs/lib/own/suspects.ipynb #16d9aa24
-def _outliers(images: ImageSet, found: Neighbours) -> Iterator[Lead]:
-    isolations = isolation(found)
-    for rows in filter(len, rows_of_each(images.labels)):
-        peers = isolations[rows] if len(rows) >= VOTERS else isolations
+def _outliers(images: ImageSet, found: Neighbours, labels: np.ndarray) -> Iterator[Lead]:
+    isolations, nearby = isolation(found), vote(found, labels)[0]
+    for label, rows in enumerate(rows_of_each(nearby)):
+        peers = isolations[peers_of(label, labels, images.labels)]
         if usual := np.median(peers):
             for row in rows[isolations[rows] > fence(peers)]:
                 yield row, isolations[row] / usual, ""
@@ -69,14 +69,16 @@ def _duplicates(images: ImageSet, found: Neighbours, contents: Sequence[str]) ->
         yield row, score, images.names[other]
 
 
-def find_suspects(images: ImageSet, features: np.ndarray, contents: Sequence[str]) -> pd.DataFrame:
-    """The rows of `suspects.csv`: by kind, and the likeliest first."""
+def find_suspects(
+    images: ImageSet, features: np.ndarray, labels: np.ndarray, contents: Sequence[str]
+) -> pd.DataFrame:
+    """The rows of `suspects.csv`, given the finer `labels`: by kind, and the likeliest first."""
     rows = []
     if len(images) > 1:
         found = _neighbours(features)
         leads = {
             "label": _wrong_labels(images, found),
-            "outlier": _outliers(images, found),
+            "outlier": _outliers(images, found, labels),
             "duplicate": _duplicates(images, found, contents),
         }
         for kind, of_kind in leads.items():

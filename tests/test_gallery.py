@@ -1,0 +1,137 @@
+"""The gallery, in a real browser."""
+
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from miniatures import pets, picture
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from finet import split_images
+from finet.datasets.images import Square
+from finet.datasets.imageset import ImageSet
+from finet.own.gallery import Gallery
+from finet.own.groups import Groups, SplitImages
+from finet.own.suspects import find_suspects
+
+AWKWARD = "dog/large #1 & 100% 'ü'.png"
+EDITED = "</script><b>night</b>"
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    programs = ("chromium", "chromium-browser", "google-chrome")
+    program = next(filter(None, map(shutil.which, programs)), None)
+    if program is None:
+        pytest.skip("needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+
+
+@pytest.fixture(scope="module")
+def found(tmp_path_factory):
+    """A split with predictions, a wrong label, an edited name and an awkward file name."""
+    folder = tmp_path_factory.mktemp("gallery")
+    photos = pets(folder / "photos")
+    picture(photos / AWKWARD, "large", size=(300, 200))
+    picture(photos / "cat/small-900.png", "small", spread=20)
+    paths = sorted(path.relative_to(photos).as_posix() for path in photos.glob("*/*"))
+    kinds = np.array([[k in path for k in ("day", "night", "large", "small")] for path in paths])
+    features = 9 * kinds + np.random.default_rng(0).normal(size=kinds.shape)
+    guesses = {path: "dog" if "night-00" in path else path[:3] for path in paths}
+
+    table = split_images(photos, folder / "split", features=features).to_frame()
+    night = table.set_index("path").finer_class["cat/night-000.png"]
+    table.replace(night, EDITED).to_csv(folder / "split/labels.csv", index=False)
+    return split_images(photos, folder / "split", predictions=guesses)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file on a phone's screen. It must raise no error, and ask no server for anything."""
+    context = browser.new_context(has_touch=True, viewport={"width": 390, "height": 800})
+    page, faults = context.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda asked: asked.url.startswith("http") and faults.append(asked.url))
+
+    def open_file(path):
+        page.goto(path.as_uri())
+        return page
+
+    yield open_file
+    context.close()
+    assert not faults
+
+
+def test_the_worst_subgroup_and_the_suspects_come_first(visit, found):
+    page = visit(found.out / "gallery.html")
+    expect(page.locator("tbody tr td").first).to_have_text(EDITED)
+    expect(page.locator(".leads figure").first).to_contain_text("cat/small-900.pnglooks like dog")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_a_tap_shows_a_whole_group_and_then_the_original_image(visit, found):
+    page = visit(found.out / "gallery.html")
+    name = found.to_frame().set_index("path").finer_class[AWKWARD]
+    group = page.locator(".finer", has_text=name)
+    group.get_by_text("Show all").tap()
+    expect(group.locator(".all img")).to_have_count(21)
+    group.locator(".all").get_by_alt_text(AWKWARD).tap()
+    expect(page.locator("dialog .path")).to_have_text(AWKWARD)
+    expect(page.locator("dialog img")).to_have_js_property("naturalWidth", 300)
+
+
+def test_a_copy_alone_works_by_keyboard(visit, found, tmp_path):
+    page = visit(Path(shutil.copy(found.out / "gallery.html", tmp_path)))
+    tiles = page.locator(".finer").first.locator(".tile")
+    tiles.first.press("Enter")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("dialog .path")).to_have_text(
+        tiles.nth(1).locator("img").get_attribute("alt")
+    )
+    expect(page.locator("dialog img")).not_to_have_js_property("naturalWidth", 0)
+    page.keyboard.press("Escape")
+    expect(page.locator("dialog")).to_be_hidden()
+    expect(tiles.first).to_be_focused()
+
+
+def test_a_dot_of_the_map_shows_its_image(visit, found):
+    page = visit(found.out / "gallery.html")
+    row = found.pack.names.index("cat/small-900.png")
+    rows, dots = page.evaluate(f"data().groups[{found.labels[row]}]")
+    x, y = (
+        np.array(dots[rows.index(row)]) * page.locator(".map").first.bounding_box()["width"] / 200
+    )
+    page.locator(".map").first.tap(position={"x": x, "y": y})
+    expect(page.locator("dialog .path")).to_have_text("cat/small-900.png")
+
+
+def test_the_gallery_works_inside_a_notebooks_frame(visit, found, tmp_path):
+    (tmp_path / "notebook.html").write_text(found._repr_html_(), "utf-8")
+    frame = visit(tmp_path / "notebook.html").frame_locator("iframe")
+    frame.get_by_role("link", name=EDITED).tap()
+    frame.locator(".finer", has_text=EDITED).locator(".tile").first.tap()
+    expect(frame.locator("dialog .path")).to_contain_text("cat/night")
+
+
+def test_of_20_000_images_few_are_drawn_and_all_can_be_reached(visit, tmp_path):
+    labels = np.arange(20_000) // 500
+    images = ImageSet.of(Path(), [(f"{row:05d}.jpg", str(row // 2000)) for row in range(20_000)])
+    features = np.random.default_rng(0).normal(size=(20_000, 2)) + 9 * labels[:, None]
+    names = [f"group {label}" for label in range(40)]
+    groups = Groups(SplitImages(images, Square(8)), features, labels, names, "", [])
+    Image.new("RGB", (8, 8)).save(thumbnail := io.BytesIO(), "webp")
+    suspects = find_suspects(images, features, labels, images.names)
+    gallery = Gallery(groups, lambda row: thumbnail.getvalue(), suspects)
+    (tmp_path / "gallery.html").write_text(gallery.page(), "utf-8")
+
+    page = visit(tmp_path / "gallery.html")
+    assert page.locator("*").count() < 2000
+    last = page.locator(".finer").last
+    last.get_by_text("Show all").tap()
+    last.get_by_text("Show more").tap()
+    expect(last.locator(".all img")).to_have_count(500)
