@@ -74,7 +74,10 @@ def _small_groups(x: np.ndarray, truth: np.ndarray, size: int) -> str:
         [x[truth == common][: (~is_rare).sum()], x[truth == rare][: is_rare.sum()]]
         for common, rare in pairs
     ]
-    features, classes = np.vstack(sum(parts, [])), np.repeat(np.arange(len(pairs)), size)
+    features, classes = (
+        np.vstack([np.vstack(part) for part in parts]),
+        np.repeat(np.arange(len(pairs)), size),
+    )
     counts = []
     for name in SPLITTERS:
         found = 0
