@@ -142,6 +142,7 @@ def test_duplicates_and_outliers_are_suspected(tmp_path, command):
         (["path,prediction", "cat/day-000.png,0"], "but the classes are cat, dog"),
         (["path,correct", "cat/day-000.png,0.93"], "must be true or false"),
         (["path,prediction", "elsewhere.png,cat"], "No prediction is for a path"),
+        (["path,prediction", "cat/day-000.png,"], "all empty"),
         (["path,score", "cat/day-000.png,1"], "no header row"),
         (["path,correct", "cat/day-000.png,1", "cat/day-000.png,0"], "disagree"),
     ],

@@ -56,6 +56,8 @@ def _check_predictions(cells: set[str], name_classes: bool, images: ImageSet) ->
 def read_predictions(given: Any, images: ImageSet) -> dict[str, bool]:
     """Whether the model was right, for each of `images` that it has a prediction for."""
     name_classes, cells = _cells(given)
+    if not any(cell for _, cell in cells):
+        raise FinetError("The predictions are all empty.")
     find, is_same = row_finder(images), cache(same_label)
     found = [(row, cell) for path, cell in cells if cell and (row := find(path)) is not None]
     if not found:

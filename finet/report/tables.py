@@ -13,7 +13,7 @@ import pandas as pd
 from ..core.errors import listing
 from ..core.formats import Cell, Panel, Table, ranked
 from ..datasets.catalog import CATALOG
-from ..methods.names import ROWS, MethodName, row_label
+from ..methods.names import ROWS, MethodName, in_both_families, row_label
 from ..results.published import PUBLISHED_SETUP, published
 from ..results.results import Results
 from ..transfer.universality import summarise
@@ -29,8 +29,10 @@ _METRIC_NAMES = ["avg", "RG", "aNRG", "mNRG", "VDC", "Borda"]
 def table_methods(results: Results, stem: str) -> list[str]:
     """The rows of table1, table2 or table_s2."""
     setting, targets = results.profile.table(stem)
+    graph = [name for name in in_both_families(["Graph"]) if name in results.methods(setting)]
+    splitting = sorted([*ROWS["table_s2"], *graph], key=lambda name: name.startswith("SpeFiNet"))
     if stem == "table_s2":
-        return ROWS[stem]
+        return splitting
     rows = [
         results.best(setting, name[:-2], targets) if name.endswith("-K16") else name
         for name in ROWS[stem]
@@ -38,7 +40,7 @@ def table_methods(results: Results, stem: str) -> list[str]:
     shown = list(rows)
     if stem == "table1":
         if setting == results.profile.table("table_s2")[0]:
-            shown += ROWS["table_s2"]
+            shown += splitting
         for method in results.methods(setting):
             if len(layers := results.at_layers(setting, method)) > 2:  # the layers table has all
                 best = results.best_layer(setting, method, targets)
