@@ -11,6 +11,8 @@ import pytest
 from miniatures import class_folders, write
 from PIL import Image
 
+from finet import LinearProbe
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
 
 CAPPED = """
@@ -93,6 +95,17 @@ def test_the_largest_legal_images_fit_and_larger_ones_are_refused(small_backbone
     )
     fitted, _, refused = printed.partition("status 0\n")
     assert "2 deep images" in fitted and "100,000,000" in refused and "status 2" in refused
+
+
+def test_the_probe_gives_the_same_answer_a_block_of_classes_at_a_time(monkeypatch):
+    labels = np.arange(200) % 20
+    features = np.random.default_rng(0).normal(size=(200, 20)) + 2 * np.eye(20)[labels]
+    for y in (labels, np.eye(20, dtype=int)[labels]):
+        whole = LinearProbe().fit(features, y)
+        with monkeypatch.context() as patched:
+            patched.setattr("finet.transfer.probe._MOST_SIGNS", 1)
+            in_blocks = LinearProbe().fit(features, y)
+        assert in_blocks.C_ == whole.C_ and np.allclose(in_blocks.coef_, whole.coef_, atol=1e-3)
 
 
 def test_ctrl_c_does_not_wait_for_a_class():

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from torch import nn
 
 from ..config.reading import is_pretrained
 from ..core.errors import FinetError, unknown
@@ -21,6 +22,9 @@ from ..datasets.lists import Columns
 from ..datasets.own import image_folders, locate_parts, read_own, warn_of_copies
 from ..datasets.supplied import is_path, read_supplied
 from ..methods.names import in_both_families
+from ..nets.training import seeded
+from ..nets.zoo import zoo_backbone
+from ..pipeline.pipeline import published_architecture
 from .comparison import VALIDATION, accuracy_table, answer, right_answers
 from .finer_classes import write_table
 from ..study.collect import train_networks
@@ -47,7 +51,14 @@ def _variant(labels: Path | str | None, finer_classes: str | None) -> str:
     return _FINER_CLASSES[choice]
 
 # %% ../../nbs/lib/own/train.ipynb #921c279f
-FINE_TUNING = {"optimizer": "adamw", "learning_rate": 3e-4, "weight_decay": 0.05, "batch_size": 32}
+FINE_TUNING = {"optimizer": "adamw", "weight_decay": 0.05, "batch_size": 32}
+
+
+def _fine_tuning_rate(name: str) -> float:
+    architecture = published_architecture(name, own_weights=True)
+    with seeded(0):
+        parts = zoo_backbone(name, architecture.crop, False).modules()
+    return 1e-3 if any(isinstance(part, nn.BatchNorm2d) for part in parts) else 3e-5
 
 
 def _recipe(parameters: dict[str, Any]) -> dict[str, Any]:
@@ -55,7 +66,9 @@ def _recipe(parameters: dict[str, Any]) -> dict[str, Any]:
     network = {"name": given["network"]} if isinstance(given.get("network"), str) else {}
     network |= {name: given[name] for name in given.keys() & {"pretrained"}}
     has_own_steps = given.keys() & {"optimizer", "learning_rate"}
-    return dict(FINE_TUNING) if is_pretrained(network) and not has_own_steps else {}
+    if "name" not in network or not is_pretrained(network) or has_own_steps:
+        return {}
+    return FINE_TUNING | {"learning_rate": _fine_tuning_rate(network["name"])}
 
 # %% ../../nbs/lib/own/train.ipynb #100a9d3b
 def _dataset(images: Any, columns: Columns, hold_out: bool, out: Path) -> Dataset:

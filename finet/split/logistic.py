@@ -17,12 +17,17 @@ from ..core.linalg import double_device, gram, matmul, to_double
 
 # %% ../../nbs/lib/split/logistic.ipynb #12e8c05e
 def _evaluate(
-    kernels: Tensor, signs: Tensor, C: float, a: Tensor, b: Tensor
+    inputs: Tensor, signs: Tensor, C: float, a: Tensor, b: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Each image's score, and each problem's objective."""
-    scores = (kernels @ a[..., None])[..., 0]
+    scores = (inputs @ a[..., None])[..., 0]
     losses = C * signs.abs() * torch.nn.functional.softplus(-signs * (scores + b))
-    return scores + b, (a * scores / 2 + losses).sum(1, keepdim=True)
+    lengths = a * scores if _are_kernels(inputs) else a * a
+    return scores + b, lengths.sum(1, keepdim=True) / 2 + losses.sum(1, keepdim=True)
+
+
+def _are_kernels(inputs: Tensor) -> bool:
+    return inputs.shape[1] == inputs.shape[2]
 
 # %% ../../nbs/lib/split/logistic.ipynb #1900b692
 def _newton_step(kernels: Tensor, signs: Tensor, C: float, scores: Tensor) -> tuple[Tensor, Tensor]:
@@ -40,14 +45,28 @@ def _newton_step(kernels: Tensor, signs: Tensor, C: float, scores: Tensor) -> tu
     b = free.sum(1, keepdim=True) / per_bias.sum(1, keepdim=True)
     return free - b * per_bias, b
 
+# %% ../../nbs/lib/split/logistic.ipynb #9d46febb
+def _step_in_features(x: Tensor, signs: Tensor, C: float, scores: Tensor) -> tuple[Tensor, Tensor]:
+    weight = C * signs.abs()
+    wrong = torch.sigmoid(-signs * scores)
+    curvature = weight * wrong * (1 - wrong)
+    x = torch.cat([x, torch.ones_like(x[..., :1])], 2)
+    sides = x.mT @ (curvature * scores + weight * signs * wrong)[..., None]
+
+    hessians = torch.stack([gram(rows.T) for rows in curvature.sqrt()[..., None] * x])
+    hessians.diagonal(dim1=1, dim2=2)[:, :-1].add_(1)
+    solved = torch.cholesky_solve(sides, torch.linalg.cholesky_ex(hessians)[0])[..., 0]
+    return solved[:, :-1], solved[:, -1:]
+
 # %% ../../nbs/lib/split/logistic.ipynb #de9971c3
-def _newton(kernels: Tensor, signs: Tensor, C: float) -> tuple[Tensor, Tensor]:
-    a, b = torch.zeros_like(signs), torch.zeros_like(signs[:, :1])
-    scores, objective = _evaluate(kernels, signs, C, a, b)
+def _newton(inputs: Tensor, signs: Tensor, C: float) -> tuple[Tensor, Tensor]:
+    step = _newton_step if _are_kernels(inputs) else _step_in_features
+    a, b = torch.zeros_like(inputs[:, 0]), torch.zeros_like(signs[:, :1])
+    scores, objective = _evaluate(inputs, signs, C, a, b)
     for _ in range(100):
-        new_a, new_b = _newton_step(kernels, signs, C, scores)
+        new_a, new_b = step(inputs, signs, C, scores)
         for _ in range(30):
-            new_scores, new_objective = _evaluate(kernels, signs, C, new_a, new_b)
+            new_scores, new_objective = _evaluate(inputs, signs, C, new_a, new_b)
             worse = new_objective > objective * (1 + 1e-9)
             if not worse.any():
                 break
@@ -81,14 +100,17 @@ def fit_logistic(problems: Sequence[tuple[Tensor, Tensor]], C: float) -> tuple[T
         top = sizes[batch[0]]
         rows = [torch.cat(problems[number]) for number in batch]
         signs = torch.zeros(len(batch), top, dtype=torch.float64, device=double_device(like.device))
-        kernels = signs.new_zeros(len(batch), top, top)
+        in_features = top > 2 * like.shape[1]
+        inputs = signs.new_zeros(len(batch), top, like.shape[1] if in_features else top)
         for slot, number in enumerate(batch):
-            kernels[slot, : sizes[number], : sizes[number]] = to_double(gram(rows[slot]))
+            own = to_double(rows[slot] if in_features else gram(rows[slot]))
+            inputs[slot, : own.shape[0], : own.shape[1]] = own
             signs[slot, : sizes[number]] = -1
             signs[slot, : len(problems[number][0])] = 1
 
-        a, b = (part.float().to(like.device) for part in _newton(kernels, signs, C))
+        a, b = (part.float().to(like.device) for part in _newton(inputs, signs, C))
         for slot, number in enumerate(batch):
-            weights[number] = matmul(a[slot, None, : sizes[number]], rows[slot])[0]
+            own = a[slot, None, : sizes[number]]
+            weights[number] = a[slot] if in_features else matmul(own, rows[slot])[0]
             biases[number] = b[slot, 0]
     return weights, biases

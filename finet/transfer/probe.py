@@ -15,7 +15,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from ..core.arrays import check_finite, encode_labels
+from ..core.arrays import blocks, check_finite, encode_labels
 from ..core.devices import pick_device
 from ..core.errors import FinetError, listing
 from ..core.estimators import checked_features, checked_labels
@@ -49,10 +49,25 @@ def _rarest_label(truth: np.ndarray) -> np.ndarray:
     return np.where(truth == 1, frequency, len(truth) + 1).argmin(1)
 
 # %% ../../nbs/lib/transfer/probe.ipynb #814cd1fb
-def _signs(truth: np.ndarray, classes: int) -> np.ndarray:
-    if truth.ndim == 1:
-        truth = truth[:, None] == np.arange(classes)
-    return ((truth == 1).astype(np.float32) - (truth == 0)).T
+def _signs(truth: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    tags = truth[:, None] == classes if truth.ndim == 1 else truth[:, classes]
+    return ((tags == 1).astype(np.float32) - (tags == 0)).T
+
+# %% ../../nbs/lib/transfer/probe.ipynb #2c7d4eea
+_MOST_SIGNS = 2**22
+
+
+def _solve(
+    solver: SvmSolver, truth: np.ndarray, used: np.ndarray, C: float, start: Tensor | None
+) -> Tensor:
+    """The weights of every class, fitted on the images that the mask `used` keeps."""
+    count = truth.max() + 1 if truth.ndim == 1 else truth.shape[1]
+    most_signs = _MOST_SIGNS if solver.x.is_cpu else 8 * _MOST_SIGNS
+    parts = []
+    for block in blocks(count, max(8, most_signs // len(truth))):
+        signs = to_tensor(_signs(truth, block) * used, solver.x.device)
+        parts.append(solver.solve(signs, C, None if start is None else start[block]))
+    return torch.cat(parts)
 
 # %% ../../nbs/lib/transfer/probe.ipynb #fde02fca
 def _check_comparable(y: np.ndarray, classes: np.ndarray) -> None:
@@ -109,9 +124,8 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         truth = self._learn_classes(y, len(features))
 
         solver = SvmSolver(to_tensor(features, device), self.max_iter)
-        signs = _signs(truth, len(self.classes_))
-        start = self._choose_C(solver, signs, truth, grid)
-        weights = solver.solve(to_tensor(signs, device), self.C_, start).cpu().numpy()
+        start = self._choose_C(solver, truth, grid)
+        weights = _solve(solver, truth, np.ones(len(truth), bool), self.C_, start).cpu().numpy()
         if len(self.classes_) == 2 and not self.multi_label_:
             weights = weights[1:]
         self.coef_ = weights[:, :-1].copy()
@@ -129,9 +143,7 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
             raise FinetError("The probe needs at least two classes, and the labels hold one class.")
         return codes
 
-    def _choose_C(
-        self, solver: SvmSolver, signs: np.ndarray, truth: np.ndarray, grid: list[float]
-    ) -> Tensor | None:
+    def _choose_C(self, solver: SvmSolver, truth: np.ndarray, grid: list[float]) -> Tensor | None:
         """Set `C_`, and return its weights on the hold-out's remainder, to start from."""
         strata = _rarest_label(truth) if self.multi_label_ else truth
         held = hold_out(strata, check_random_state(self.random_state))
@@ -140,10 +152,9 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         if len(grid) == 1 or not held.any():
             return None
 
-        remainder = to_tensor(signs * ~held, solver.x.device)
         weights = best_weights = None
         for C in grid:
-            weights = solver.solve(remainder, C, weights)
+            weights = _solve(solver, truth, ~held, C, weights)
             scores = matmul(solver.x[torch.from_numpy(held)], weights.T).cpu().numpy()
             value = score(truth[held], scores if self.multi_label_ else scores.argmax(1))
             if value > max(self.validation_scores_.values(), default=-1):
@@ -156,7 +167,8 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "coef_")
         features = checked_features(self, X, fitting=False)
         check_finite(features)
-        scores = np.asarray(features) @ self.coef_.T + self.intercept_
+        scores = np.asarray(features) @ self.coef_.T
+        scores += self.intercept_
         return scores[:, 0] if scores.shape[1] == 1 and not self.multi_label_ else scores
 
     def predict(self, X: Any) -> np.ndarray:
