@@ -6,7 +6,16 @@ from importlib import import_module
 
 from finet.core.devices import environment, pick_device
 
-DEFAULT = ["products", "probe", "probe_large", "bucbam", "pipeline", "reading", "training"]
+DEFAULT = [
+    "products",
+    "probe",
+    "probe_large",
+    "bucbam",
+    "growth",
+    "pipeline",
+    "reading",
+    "training",
+]
 ON_REQUEST = ["memory", "subclasses", "suspects"]
 
 if __name__ == "__main__":

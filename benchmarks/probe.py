@@ -28,7 +28,7 @@ def _ours(shape: tuple[int, int, int], device: str) -> tuple[float, float, np.nd
     return seconds, probe.C_, np.column_stack([probe.coef_, probe.intercept_])
 
 
-def _svc(
+def svc(
     x: np.ndarray, y: np.ndarray, classes: np.ndarray, C: float, dual: bool, limit: int = 1000
 ) -> np.ndarray:
     """Some of the one-vs-all problems in one call, so that liblinear copies the data once.
@@ -42,7 +42,7 @@ def _svc(
     return np.column_stack([model.coef_, model.intercept_])[-len(classes) :]
 
 
-def _objective(
+def objective(
     weights: np.ndarray, x: np.ndarray, y: np.ndarray, classes: np.ndarray, C: float
 ) -> float:
     slack = 1 - np.where(y[:, None] == classes, 1, -1) * _scores(weights, x)
@@ -68,8 +68,8 @@ def compare(
     def peer(
         dual: bool, shares: list[np.ndarray], limit: int = 1000, grid: list[float] = GRID
     ) -> np.ndarray:
-        on_every_core(_svc, [(*part, share, c, dual, limit) for c in grid for share in shares])
-        return np.vstack(on_every_core(_svc, [(x, y, share, C, dual, limit) for share in shares]))
+        on_every_core(svc, [(*part, share, c, dual, limit) for c in grid for share in shares])
+        return np.vstack(on_every_core(svc, [(x, y, share, C, dual, limit) for share in shares]))
 
     few = [share[:2] for share in shares]
     peer(True, few, 1, [])  # start the workers
@@ -78,9 +78,7 @@ def compare(
     if len(classes) < shape[0]:  # copying the data is paid once, however many classes there are
         copying = timed(lambda: peer(dual, few, 1))[0]
         theirs = copying + (theirs - copying) * shape[0] / (len(classes) + len(shares))
-    gap = (
-        _objective(weights[classes], x, y, classes, C) / _objective(expected, x, y, classes, C) - 1
-    )
+    gap = objective(weights[classes], x, y, classes, C) / objective(expected, x, y, classes, C) - 1
     swapped = np.vstack([expected, weights[len(classes) :]])
     accuracy = [100 * (_scores(w, test).argmax(1) == truth).mean() for w in (weights, swapped)]
     line = (
@@ -97,3 +95,5 @@ def compare(
 def run(device: str) -> Lines:
     yield compare((10, 30, 4096), device)
     yield compare((102, 30, 4096), device)
+    yield compare((102, 20, 512), device)  # the sizes of `mini`
+    yield compare((102, 20, 1024), device)

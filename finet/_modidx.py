@@ -1876,6 +1876,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'finet.study.runner': { 'finet.study.runner._not_about_a_dead_kernel': ( 'lib/study/runner.html#_not_about_a_dead_kernel',
                                                                                      'finet/study/runner.py'),
                                     'finet.study.runner._raise_again': ('lib/study/runner.html#_raise_again', 'finet/study/runner.py'),
+                                    'finet.study.runner.clear_variables': ( 'lib/study/runner.html#clear_variables',
+                                                                            'finet/study/runner.py'),
                                     'finet.study.runner.experiment_notebooks': ( 'lib/study/runner.html#experiment_notebooks',
                                                                                  'finet/study/runner.py'),
                                     'finet.study.runner.run_notebook': ('lib/study/runner.html#run_notebook', 'finet/study/runner.py'),

@@ -24,9 +24,9 @@ from ..datasets.supplied import is_path, read_supplied
 from ..methods.names import in_both_families
 from ..nets.training import seeded
 from ..nets.zoo import zoo_backbone
-from ..pipeline.pipeline import published_architecture
 from .comparison import VALIDATION, accuracy_table, answer, right_answers
 from .finer_classes import write_table
+from ..pipeline.pipeline import published_architecture
 from ..study.collect import train_networks
 from ..study.study import Study
 
