@@ -3,6 +3,7 @@
 If one of these fails, mend the code and never the fixtures: users have such folders on disk.
 """
 
+import json
 import tarfile
 from pathlib import Path
 
@@ -63,7 +64,10 @@ def test_a_trained_folder_trains_nothing_again(stored):
     )
     after = stages(stored / "trained")
     assert before.items() <= after.items()
-    assert {path.parts[-3] for path in after.keys() - before.keys()} == {"features"}  # to validate
+    added = after.keys() - before.keys()
+    assert {path.parts[-3] for path in added} == {"features", "network"}  # to validate
+    (starting,) = [json.loads(path.read_text()) for path in added if path.parts[-3] == "network"]
+    assert "curve" not in starting["facts"]
     assert table.outputs[0] == 3
 
 

@@ -97,8 +97,8 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
     max_iter: rounds of the solver, after which it warns that it has not converged.
 
     `y` is (n,) whole numbers or text, or a matrix of 1, 0 and -1 (ignore) with a column for each of
-    two or more classes. After `fit`: `classes_`, `coef_`, `intercept_`, `C_`, and
-    `validation_scores_`, which maps each searched C to its hold-out score.
+    two or more classes. After `fit`: `classes_`, `coef_`, `intercept_`, `C_`, `n_iter_` (the most
+    rounds that a class took), and `validation_scores_`, each searched C's hold-out score.
     """
 
     def __init__(
@@ -130,6 +130,7 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
             weights = weights[1:]
         self.coef_ = weights[:, :-1].copy()
         self.intercept_ = weights[:, -1].copy()
+        self.n_iter_ = solver.rounds
         return self
 
     def _learn_classes(self, y: np.ndarray, rows: int) -> np.ndarray:

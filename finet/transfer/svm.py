@@ -115,7 +115,8 @@ def _descend(
 # %% ../../nbs/lib/transfer/svm.ipynb #b483dad7
 def _minimise(
     ridge: _Ridge, signs: Tensor, C: float, start: Tensor | None, rounds: int
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, int]:
+    """The weights, the classes that are unfinished, and the number of rounds taken."""
     x, live = ridge.x, torch.arange(len(signs), device=signs.device)
     weights = x.new_zeros(len(signs), x.shape[1]) if start is None else start.clone()
     scores = torch.zeros_like(signs) if start is None else matmul(weights, x.T)
@@ -130,9 +131,9 @@ def _minimise(
         going = ~_finished(x, new_weights, new_scores, coefficients, y, C)
         live, slack = live[going], (y * (y - new_scores))[going]
         if not len(live):
-            break
+            return weights, live, number + 1
         active = _grown((coefficients * y > 0)[going], slack) if number < 12 else slack > 0
-    return weights, live
+    return weights, live, rounds
 
 # %% ../../nbs/lib/transfer/svm.ipynb #3a99ffce
 class SvmSolver:
@@ -140,6 +141,7 @@ class SvmSolver:
 
     def __init__(self, x: Tensor, max_iter: int = 100):
         self.x, self.max_iter = torch.cat([x, x.new_ones(len(x), 1)], 1), max_iter
+        self.rounds = 0  # the most that any class has taken
         self._single = _Ridge(self.x, with_gram=True)
 
     def solve(self, signs: Tensor, C: float, start: Tensor | None = None) -> Tensor:
@@ -149,19 +151,22 @@ class SvmSolver:
         `start` is the answer to a nearby problem.
         """
 
-        def share(part: Tensor) -> tuple[Tensor, Tensor]:
+        def share(part: Tensor) -> tuple[Tensor, Tensor, int]:
             own_start = None if start is None else start[part]
-            rounds = min(20, self.max_iter)
-            weights, left = _minimise(self._single, signs[part], C, own_start, rounds)
-            return weights, part[left]
+            most = min(20, self.max_iter)
+            weights, left, rounds = _minimise(self._single, signs[part], C, own_start, most)
+            return weights, part[left], rounds
 
         threads = min(torch.get_num_threads(), len(signs)) if self.x.is_cpu else 1
         with thread_pool(threads, self.x.device) as pool:
             parts = pool.map(share, torch.arange(len(signs), device=signs.device).chunk(threads))
-            weights, left = (torch.cat(column) for column in zip(*parts, strict=True))
+            solved, unfinished, taken = zip(*parts, strict=True)
+        weights, left = torch.cat(solved), torch.cat(unfinished)
+        self.rounds = max(self.rounds, *taken)
         if len(left):
-            precise = _Ridge(to_double(self.x), with_gram=False)
-            exact, left_over = _minimise(precise, to_double(signs[left]), C, None, self.max_iter)
+            precise, hard = _Ridge(to_double(self.x), with_gram=False), to_double(signs[left])
+            exact, left_over, rounds = _minimise(precise, hard, C, None, self.max_iter)
+            self.rounds = max(self.rounds, rounds)
             weights[left] = exact.float().to(weights.device)
             if len(left_over):
                 which = f"{len(left_over)} of {len(signs)} classes at C = {C:g}"
