@@ -1937,6 +1937,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'finet.transfer.probe._grid': ('lib/transfer/probe.html#_grid', 'finet/transfer/probe.py'),
                                       'finet.transfer.probe._label_matrix': ( 'lib/transfer/probe.html#_label_matrix',
                                                                               'finet/transfer/probe.py'),
+                                      'finet.transfer.probe._path': ('lib/transfer/probe.html#_path', 'finet/transfer/probe.py'),
                                       'finet.transfer.probe._rarest_label': ( 'lib/transfer/probe.html#_rarest_label',
                                                                               'finet/transfer/probe.py'),
                                       'finet.transfer.probe._signs': ('lib/transfer/probe.html#_signs', 'finet/transfer/probe.py'),

@@ -6,6 +6,7 @@
 __all__ = ['hold_out', 'LinearProbe']
 
 # %% ../../nbs/lib/transfer/probe.ipynb #9dd2fbcc
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -88,6 +89,20 @@ def _grid(C: Any) -> list[float]:
     return sorted(set(values.tolist()))
 
 # %% ../../nbs/lib/transfer/probe.ipynb #dac3a574
+def _path(
+    solver: SvmSolver, truth: np.ndarray, used: np.ndarray, grid: list[float]
+) -> Iterator[tuple[float, Tensor]]:
+    """Each C with its weights, from the middle of `grid` outwards."""
+    middle = len(grid) // 2
+    first = _solve(solver, truth, used, grid[middle], None)
+    yield grid[middle], first
+    for side in (grid[middle + 1 :], grid[:middle][::-1]):
+        weights = first
+        for C in side:
+            weights = _solve(solver, truth, used, C, weights)
+            yield C, weights
+
+# %% ../../nbs/lib/transfer/probe.ipynb #947b3136
 class LinearProbe(ClassifierMixin, BaseEstimator):
     """One-vs-all linear SVMs with squared hinge loss: the model of scikit-learn's `LinearSVC`.
 
@@ -153,14 +168,13 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         if len(grid) == 1 or not held.any():
             return None
 
-        weights = best_weights = None
-        for C in grid:
-            weights = _solve(solver, truth, ~held, C, weights)
-            scores = matmul(solver.x[torch.from_numpy(held)], weights.T).cpu().numpy()
-            value = score(truth[held], scores if self.multi_label_ else scores.argmax(1))
-            if value > max(self.validation_scores_.values(), default=-1):
+        held_out = solver.x[torch.from_numpy(held)]
+        values = self.validation_scores_ = dict.fromkeys(grid, -1.0)
+        for C, weights in _path(solver, truth, ~held, grid):
+            scores = matmul(held_out, weights.T).cpu().numpy()
+            values[C] = score(truth[held], scores if self.multi_label_ else scores.argmax(1))
+            if max(grid, key=values.__getitem__) == C:  # of equal scores, the first
                 self.C_, best_weights = C, weights
-            self.validation_scores_[C] = value
         return best_weights
 
     def decision_function(self, X: Any) -> np.ndarray:

@@ -83,7 +83,7 @@ def _finished(
 
 # %% ../../nbs/lib/transfer/svm.ipynb #8eae4da4
 def _grown(kept: Tensor, slack: Tensor) -> Tensor:
-    room = kept.sum(1, keepdim=True).clamp(128).clamp(max=slack.shape[1])
+    room = (kept.sum(1, keepdim=True) // 2).clamp(min=64).clamp(max=slack.shape[1])
     slack = slack.masked_fill(kept, 0)
     least = slack.topk(int(room.max())).values.gather(1, room - 1)
     return kept | ((slack > 0) & (slack >= least))
