@@ -1,6 +1,8 @@
 """What people do with a split: rank it, check it, edit it, extend it and export it."""
 
+import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from miniatures import class_folders, pets, picture, table, write
 from PIL import Image
 
 from finet import split_images
+from finet.core.errors import FinetWarning
 
 pytestmark = pytest.mark.filterwarnings("always::finet.core.errors.FinetWarning")
 
@@ -208,3 +211,33 @@ def test_a_sheet_of_other_images_is_refused(tmp_path, command):
     class_folders(tmp_path / "others", "ab", 3)
     flags = ["--out", "run", "--labels", "split/labels.csv"]
     assert "labels.csv" in command("train", "others", *flags, status=2)
+
+
+def test_parameters_add_up_until_a_splitter_is_named(command):
+    def method(*flags):
+        command("split", "photos", "--out", "split", *flags)
+        return json.loads(Path("split/split.json").read_text())["method"]
+
+    method("-p", "merge_above", 0.15)
+    assert "merge_above=0.15, n_neighbors=5" in method("-p", "n_neighbors", 5)
+    assert "merge_above=0.08" in method("--splitter", "graph")
+
+
+def test_renaming_a_class_does_not_lose_the_edited_groups(split, command):
+    sheet = split / "labels.csv"
+    sheet.write_text(sheet.read_text().replace("cat_1", "mine"))
+    Path("photos/cat").rename("photos/lynx")
+    assert "'cat' seems to be called 'lynx'" in command("split", "photos", "--out", split, status=2)
+    sheet.write_text(sheet.read_text().replace("cat", "lynx"))
+    command("split", "photos", "--out", split)
+    assert (table(sheet).finer_class == "mine").sum() == 20
+
+
+def test_predictions_that_name_no_class_are_pointed_out_and_blanks_are_not_counted():
+    rows = table("split/labels.csv")
+    guesses = rows.assign(prediction=rows["class"].replace("dog", "a dog"))
+    with pytest.warns(FinetWarning, match="name no class, and count as wrong: a dog"):
+        split_images("photos", "split", predictions=guesses)
+    guesses = rows.assign(prediction=rows["class"].where(rows.index % 2 == 0))
+    with pytest.warns(FinetWarning, match="40 images have no prediction"):
+        assert set(split_images("photos", "split", predictions=guesses).subgroups.accuracy) == {100}

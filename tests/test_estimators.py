@@ -62,6 +62,13 @@ def test_tables(estimator):
     assert np.array_equal(estimator.predict(nullable), expected)
     with pytest.raises(FinetError, match="same order"):
         estimator.predict(TABLE.iloc[:, ::-1])
+    for fitted, given in [
+        (slice(None), slice(None, None, -1)),
+        (slice(None, None, -1), slice(None)),
+    ]:
+        numbered = pd.DataFrame(X)
+        with pytest.raises(FinetError, match="same order"):
+            estimator.fit(numbered.iloc[:, fitted], Y).predict(numbered.iloc[:, given])
     with pytest.raises(FinetError, match="continuous"):
         estimator.fit(X, X[:, 0])
     with pytest.raises(FinetError, match="NaN"):

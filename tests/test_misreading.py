@@ -4,9 +4,11 @@ import json
 import struct
 import zlib
 from argparse import Namespace
+from collections import deque
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pillow_heif
 import pytest
 import timm
@@ -58,12 +60,14 @@ def test_every_image_is_read_and_every_other_file_is_counted(command, small_back
     assert "2 .mov" in command("train", photos, "--out", "run", *QUICK)
 
 
-def write_deep_colour_png(path, values):
+def write_deep_colour_png(path, values, channels=3, alpha=False):
     def chunk(body):
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
-    rows = b"".join(b"\0" + row.repeat(3).astype(">u2").tobytes() for row in values)
-    header = b"IHDR" + struct.pack(">IIBBBBB", *values.shape[::-1], 16, 2, 0, 0, 0)
+    pixels = np.dstack([values] * channels + [np.full_like(values, 65535)] * alpha)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels)
+    kind = 2 * (channels == 3) + 4 * alpha
+    header = b"IHDR" + struct.pack(">IIBBBBB", *values.shape[::-1], 16, kind, 0, 0, 0)
     parts = [header, b"IDAT" + zlib.compress(rows), b"IEND"]
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts)))
 
@@ -89,6 +93,27 @@ def test_deep_images_keep_their_contrast(command, small_backbone):
     assert "contrast of 7 deep images" in command("split", "photos", "--out", "s", *small_backbone)
 
 
+def test_transparency_and_stray_values_do_not_cost_the_contrast(command, small_backbone):
+    folder, twelve_bits = Path("photos/cells"), (RAMP * 4095).round()
+    folder.mkdir(parents=True)
+    hot = np.where(RAMP == 1, 65535, twelve_bits)
+    Image.fromarray(hot.astype(np.uint16)).save(folder / "hot.tif")
+    Image.fromarray(np.where(RAMP == 0, -9999, RAMP).astype(np.float32)).save(folder / "map.tif")
+    write_deep_colour_png(folder / "hot colour.png", hot)
+    write_deep_colour_png(folder / "colour and alpha.png", twelve_bits, alpha=True)
+    write_deep_colour_png(folder / "grey and alpha.png", twelve_bits, channels=1, alpha=True)
+    samples = twelve_bits.repeat(3).astype(">u2").tobytes()
+    (folder / "colour.ppm").write_bytes(b"P6 16 16 65535 " + samples)
+    for file in folder.iterdir():
+        allowed = 17 if file.name in ("grey and alpha.png", "colour.ppm") else 1.1  # 16 levels
+        assert np.allclose(np.asarray(read_image(file))[..., 1], RAMP * 255, atol=allowed), file
+
+    page = Image.new("L", (8, 8))
+    page.save(folder / "stack.tif", save_all=True, append_images=[page])
+    printed = command("split", "photos", "--out", "s", *small_backbone)
+    assert "contrast of 5 deep images" in printed and "first page of 1 TIFF" in printed
+
+
 @pytest.mark.parametrize(
     ("train", "test"),
     [
@@ -98,6 +123,8 @@ def test_deep_images_keep_their_contrast(command, small_backbone):
         ("seg_train/seg_train", "seg_test/seg_test"),
         ("train2017", "val2017"),
         ("Train Images", "Test Images"),
+        ("Training", "PublicTest"),
+        ("ImagesTrain", "ImagesTest"),
     ],
 )
 def test_parts_are_not_classes(command, classes_read, train, test):
@@ -110,6 +137,22 @@ def test_parts_are_not_classes(command, classes_read, train, test):
     found = split_images("photos", "again", features="features.npz")
     rows = [stored["paths"].tolist().index(f"{train}/{name}") for name in found.pack.names]
     assert np.array_equal(found.features, stored["features"][rows])
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        (["test", "val"], "The classes are test, val. If those are parts"),
+        (["train", "extra"], "The classes are extra, train. If those are parts"),
+        (["fold1", "fold2"], "The classes are fold1, fold2. If those are parts"),
+        (["train", "test", "extra"], "a test part of photos: extra."),
+        (["train", "test"], "Splitting only the training part"),
+    ],
+)
+def test_a_doubtful_layout_is_named(command, small_backbone, folders, message):
+    for folder in folders:
+        class_folders(Path("photos", folder), "ab", 1)
+    assert message in command("split", "photos", "--out", "split", *small_backbone)
 
 
 def test_validation_stands_in_for_an_unlabelled_test_part(command):
@@ -161,6 +204,66 @@ def test_an_ambiguous_list_names_the_remedy(command, lines, message):
     assert message in command("split", "data/list.csv", "--out", "split", status=2)
 
 
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (["train/a/1", "train/b/2", "test/1", "test/2"], "missing"),
+        (["train/1", "test/1", "test/2"], "missing"),
+        (["images/1", "images/2", "train_masks/1", "train_masks/2"], "images/, train_masks/"),
+    ],
+)
+def test_a_training_list_takes_neither_test_images_nor_masks(command, files, message):
+    for name in files:
+        picture(Path(f"data/{name}.png"), name)
+    write(Path("data/train.csv"), ["id,label", "1,rust", "2,scab"])
+    assert message in command("split", "data/train.csv", "--out", "split", status=2)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message", "status"),
+    [
+        (["haze primary", "primary haze", "cloudy"], "join them with '|'", 0),
+        ([0.0, 0.37, 0.74, 1.11, 1.48, 1.85], "are measurements", 2),
+    ],
+)
+def test_tags_and_measurements_do_not_pass_for_classes(command, labels, message, status):
+    for number in range(len(labels)):
+        picture(Path(f"data/{number}.png"), "a")
+    write(Path("data/list.csv"), ["id,tags", *(f"{n},{text}" for n, text in enumerate(labels))])
+    np.save("ready.npy", np.eye(len(labels)))
+    flags = ["--out", "split", "--features", "ready.npy"]
+    assert command("split", "data/list.csv", *flags, status=status).count(message) == 1
+
+
+def test_a_bare_matrix_is_refused_once_images_move_under_it(command):
+    class_folders(Path("photos"), "ab", 2)
+    features = np.random.default_rng(0).random((4, 3))
+    np.save("bare.npy", features)
+    for _ in range(2):
+        command("split", "photos", "--out", "s", "--features", "bare.npy")
+    Path("photos/a/000.png").rename("photos/b/last.png")
+    assert "another image's row" in command("split", "photos", "--out", "s", status=2)
+    np.save("bare.npy", features[[1, 2, 3, 0]])
+    command("split", "photos", "--out", "s")
+
+
+def test_a_table_of_features_is_matched_by_its_index():
+    class_folders(Path("photos"), "ab", 1)
+    features = pd.DataFrame([[2.0], [1.0]], index=[Path("photos/b/000.png"), "photos/a/000.png"])
+    assert split_images("photos", "s", features=features).features.tolist() == [[1], [2]]
+
+
+def test_features_may_lack_the_images_that_were_skipped(command, classes_read):
+    classes_read(class_folders(Path("photos"), "ab", 2))
+    Path("photos/a/bad.png").write_text("damaged")
+    command("embed", "photos", "--run", "split", "--out", "f.npz", "--skip-damaged")
+    again = ["split", "photos", "--out", "s", "--features", "f.npz", "--skip-damaged"]
+    command(*again)
+    assert len(table("s/labels.csv")) == 4
+    picture(Path("photos/a/bad.png"), "a")
+    assert "no features for a/bad.png" in command(*again, status=2)
+
+
 @pytest.mark.parametrize("paths", [["apple/a", "apple red/a"], ["a/z", "a/more/b"]])
 def test_a_bare_matrix_is_refused_where_orders_disagree(command, paths):
     paths = [f"{path}.png" for path in paths]
@@ -199,6 +302,7 @@ CHECKPOINTS = {
         "model": s,
         "optimizer": {"state": {0: {"step": torch.ones(1)}}},
     },
+    "with a history": lambda s: {"model": s, "losses": deque([0.5, 0.4], maxlen=9)},
     "with code": lambda s: {"state_dict": s, "callback": Trap()},
 }
 
@@ -215,6 +319,22 @@ def test_a_training_scripts_checkpoint_loads_and_runs_no_code(command, kind):
         command("split", "photos", "--out", "split", *flags)
         features += [np.load(file) for file in Path("split/stages").glob("*.npy")]
     assert np.array_equal(*features) and not Path("executed").exists()
+
+
+def test_a_checkpoint_in_the_format_before_torch_1_6_loads():
+    state = timm.create_model("test_vit").state_dict()
+    torch.save(
+        {"model": state, "top1": np.float64(3)}, "old.pt", _use_new_zipfile_serialization=False
+    )
+    loaded = Backbone("test_vit", Path("old.pt")).model.state_dict()
+    assert any(torch.equal(weights, state["cls_token"]) for weights in loaded.values())
+
+
+def test_a_deeper_networks_checkpoint_is_not_cut_down(command):
+    torch.save(timm.create_model("test_vit", depth=7).state_dict(), "deep.pt")
+    flags = ["--backbone", "test_vit", "--weights", "deep.pt"]
+    photos = class_folders(Path("photos"), "a", 1)
+    assert "deeper network" in command("split", photos, "--out", "s", *flags, status=2)
 
 
 def test_two_networks_in_one_checkpoint_are_ambiguous(command):

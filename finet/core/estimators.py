@@ -21,7 +21,13 @@ from .errors import FinetError
 def checked_features(estimator: BaseEstimator, X: Any, fitting: bool) -> np.ndarray:
     """`X` as a matrix. Unless `fitting`, its columns must be those that were fitted on."""
     features = as_features(X)
-    is_named = isinstance(X, pd.DataFrame) and list(X.columns) != list(range(X.shape[1]))
+    is_table, numbers = isinstance(X, pd.DataFrame), list(range(features.shape[1]))
+    is_named = is_table and list(X.columns) != numbers
+    if is_table and not fitting:
+        had_names = hasattr(estimator, "feature_names_in_")
+        if is_named and not had_names and set(X.columns) == set(numbers):
+            raise FinetError("The numbered columns must be in the same order as they were in fit.")
+        is_named |= had_names
     try:
         columns = X.iloc[:1].rename(columns=str) if is_named else features
         validate_data(estimator, columns, reset=fitting, skip_check_array=True)

@@ -18,6 +18,7 @@ from ..core.devices import cores
 from ..core.errors import FinetError
 from ..core.progress import progress, say
 from .deep import STRETCHED
+from .images import HAS_PAGES
 from .imageset import ImageSet
 
 # %% ../../nbs/lib/datasets/decoding.ipynb #bc9e06e8
@@ -32,7 +33,7 @@ class Decoder:
         self, rows: Sequence[int], prepare: Callable[[Image.Image], Any], size: int, title: str
     ) -> Iterator[dict[int, Any]]:
         """What `prepare` makes of each of `rows`, by row. `size` is the side that it gives."""
-        stretched = []
+        stretched, stacks = [], []
 
         def decode(row: int) -> Any:
             try:
@@ -41,6 +42,7 @@ class Decoder:
                 self.damaged[row] = str(error)
                 return None
             stretched.append(bool(image.info.get(STRETCHED)))
+            stacks.append(bool(image.info.get(HAS_PAGES)))
             return prepare(image)
 
         count = min(256, max(cores(), 2**22 // size**2))
@@ -52,6 +54,8 @@ class Decoder:
                     yield batch
         if any(stretched):
             say(f"Stretched the contrast of {sum(stretched)} deep images.")
+        if any(stacks):
+            say(f"Read only the first page of {sum(stacks)} TIFF files that have several.")
 
     @property
     def skipped(self) -> list[str]:
@@ -66,6 +70,8 @@ class Decoder:
                 f"{count} images cannot be used:{faults}\nMend them, or pass --skip-damaged."
             )
         kept = ~np.isin(np.arange(len(images)), list(self.damaged))
+        if not kept.any():
+            raise FinetError(f"No image can be used:{faults}")
         if images.labels.ndim == 1 and (lost := set(images.labels) - set(images.labels[kept])):
             name = images.classes[min(lost)]
             raise FinetError(f"No image of class {name!r} can be used:{faults}")

@@ -34,13 +34,25 @@ def _strips(width: int, height: int) -> Iterator[Box]:
     return ((0, top, width, min(top + rows, height)) for top in range(0, height, rows))
 
 
+def _range(like: Image.Image, values: Callable[[Box], np.ndarray]) -> tuple[float, float]:
+    def between(floor: float, ceiling: float) -> tuple[float, float]:
+        low, high = np.inf, -np.inf
+        for strip in map(values, _strips(*like.size)):
+            inside = strip[(floor < strip) & (strip < ceiling)]
+            low, high = inside.min(initial=low), inside.max(initial=high)
+        return low, high
+
+    low, high = between(-np.inf, np.inf)
+    next_low, next_high = between(low, high)
+    if next_low >= next_high:
+        return low, high
+    far = 3 * (next_high - next_low)
+    return next_low if next_low - low > far else low, next_high if high - next_high > far else high
+
+
 def _scaled(like: Image.Image, values: Callable[[Box], np.ndarray], is_16_bit: bool) -> Image.Image:
-    low, high = np.inf, -np.inf
-    for strip in map(values, _strips(*like.size)):
-        finite = strip[np.isfinite(strip)]
-        low, high = finite.min(initial=low), finite.max(initial=high)
-    black, white, stretched = black_and_white(low, high, is_16_bit)
-    shallow = Image.new("RGB" if like.mode == "RGB" else "L", like.size)
+    black, white, stretched = black_and_white(*_range(like, values), is_16_bit)
+    shallow = Image.new("RGB" if like.mode.startswith("RGB") else "L", like.size)
     for box in _strips(*like.size):
         levels = np.nan_to_num((values(box) - black) * 255 / (white - black))
         shallow.paste(Image.fromarray(levels.clip(0, 255).round().astype(np.uint8)), box)
@@ -60,25 +72,42 @@ def _raw_mode(tile: Any) -> str:
     return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
 
 
+def _can_swap(image: Any) -> bool:
+    return any(_raw_mode(tile)[:-1] in ("RGB;16", "RGBA;16", "RGBX;16") for tile in image.tile)
+
+
 def has_deep_colour(image: Any) -> bool:
-    """Whether a file that is open, and not yet decoded, holds 16-bit RGB."""
-    return any(_raw_mode(tile)[:-1] == "RGB;16" for tile in image.tile)
+    """Whether a file that is open, and not yet decoded, holds 16 bits in several channels."""
+    return _can_swap(image) or any(
+        _raw_mode(tile) == "LA;16B" or (tile.codec_name, tile.args) == ("ppm", ("RGB", 65535))
+        for tile in image.tile
+    )
 
 
 def _swapped(tile: Any) -> Any:
-    mode = "RGB;16" + _OTHER_ORDER[_raw_mode(tile)[-1]]
+    mode = _raw_mode(tile)[:-1] + _OTHER_ORDER[_raw_mode(tile)[-1]]
     return tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)
 
 
 def with_lower_bytes(upper: Image.Image, path: Path | str) -> Image.Image:
-    """The 16-bit RGB file at `path` in 8 bits, given what Pillow read of it."""
-    extremes = np.array(upper.getextrema())
-    if np.ptp(extremes) >= 64:
+    """The 16-bit colour file at `path` in 8 bits, given what Pillow read of it."""
+
+    def colours(image: Image.Image, box: Box) -> np.ndarray:
+        return np.asarray(image.crop(box), np.float32)[..., :3]
+
+    low, high = _range(upper, lambda box: colours(upper, box))
+    if high - low >= 64:
         return upper
     with Image.open(path) as lower:
-        lower.tile = [_swapped(tile) for tile in lower.tile]
+        if can_swap := _can_swap(lower):
+            lower.tile = [_swapped(tile) for tile in lower.tile]
 
         def values(box: Box) -> np.ndarray:
-            return 256 * np.asarray(upper.crop(box), float) + np.asarray(lower.crop(box))
+            return 256.0 * colours(upper, box).astype(float) + (
+                colours(lower, box) if can_swap else 0
+            )
 
-        return _scaled(upper, values, is_16_bit=True)
+        shallow = _scaled(upper, values, is_16_bit=True)
+    if upper.mode == "RGBA":
+        shallow.putalpha(upper.getchannel("A"))
+    return shallow

@@ -8,13 +8,15 @@ __all__ = ['PATH_HEADINGS', 'Tagged', 'Rows', 'Columns', 'NoLabels', 'read_list'
 # %% ../../nbs/lib/datasets/lists.ipynb #be911d89
 import os
 import posixpath
+import re
 import unicodedata
+import warnings
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.errors import FinetError, listing
+from ..core.errors import FinetError, FinetWarning, listing
 from ..core.progress import say
 from ..core.sheets import NoHeader, column_name, headings, read_sheet
 from .folders import image_names, subfolders
@@ -130,7 +132,9 @@ def _best_folder(path: Path, names: list[str]) -> tuple[str, dict[str, list[str]
     found = {folder: sum(plain_text(name) in files[folder] for name in names) for folder in files}
     best = [folder for folder in files if found[folder] > len(names) / 2]
     role = role_of(path.stem)
-    best = [folder for folder in best if role and role in map(role_of, folder.split("/"))] or best
+    roles = {folder: set(map(role_of, folder.split("/"))) - {None} for folder in best}
+    if role == "train" or any(role in roles[folder] for folder in best):
+        best = [folder for folder in best if role in roles[folder] or not roles[folder]]
     best = [folder for folder in best if found[folder] == max(map(found.__getitem__, best))]
     if len(best) > 1:
         raise FinetError(
@@ -146,12 +150,30 @@ def _located(path: Path, names: list[str]) -> list[str]:
     if any(os.path.isfile(path.parent / name) for name in located) or os.path.isabs(names[0]):
         return located
     folder, files = _best_folder(path, names)
+    if folder:
+        say(f"The images of {path.name} are taken from {folder}.")
     matches = [files.get(plain_text(name), [name]) for name in names]
     if twice := next((found for found in matches if len(found) > 1), None):
         raise FinetError(f"{path} could mean any of {listing(twice)}. Give it the extensions.")
     return [folder + found[0] for found in matches]
 
 # %% ../../nbs/lib/datasets/lists.ipynb #2df07aa5
+def _check_classes(path: Path, labels: list[str]) -> None:
+    distinct = sorted(set(labels))
+    fractions = [label for label in distinct if re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", label)]
+    if len(fractions) > max(4, len(labels) / 2):
+        fault = f"The labels of {path} are measurements, such as {listing(fractions, 3)}"
+        raise FinetError(f"{fault}. Name a column of classes with --label-column.")
+    phrases = {label: frozenset(label.split()) for label in distinct if " " in label}
+    words = {word for label in distinct for word in label.split()}
+    are_reordered = len(set(phrases.values())) < len(phrases)
+    alone = words.intersection(distinct)
+    are_joined = any(parts <= alone for parts in phrases.values())
+    if are_reordered or are_joined or len(distinct) > 2 * len(words):
+        message = f"Labels such as {next(iter(phrases))!r} in {path.name} count as one class each"
+        warnings.warn(f"{message}. If they are several, join them with '|'.", FinetWarning, 3)
+
+# %% ../../nbs/lib/datasets/lists.ipynb #baa26ba7
 def read_list(path: Path, columns: Columns | None = None, labels_needed: bool = True) -> Tagged:
     """The labels of each image that `path` lists, in its order."""
     rows = _read_rows(path, columns or Columns(), labels_needed)
@@ -159,6 +181,8 @@ def read_list(path: Path, columns: Columns | None = None, labels_needed: bool = 
         raise FinetError(f"{path} lists no images.")
     if blank := [line for line, name, _ in rows if not name]:
         raise FinetError(f"{path}, line {blank[0]}: the path is empty.")
+    if labels_needed:
+        _check_classes(path, [tag for _, _, tags in rows for tag in tags])
     names = _located(path, [plain_path(name) for _, name, _ in rows])
     tagged: Tagged = {}
     for name, (line, _, tags) in zip(names, rows, strict=True):

@@ -29,7 +29,7 @@ from finet.datasets.folders import (
 from .imageset import Dataset, ImageSet
 from .lists import Columns, NoLabels, Tagged, read_list
 from .names import plain_text
-from .parts import candidate_parts, role_of
+from .parts import candidate_parts, look_like_parts, role_of
 
 # %% ../../nbs/lib/datasets/own.ipynb #11aa5cef
 def _read_folders(path: Path) -> Tagged:
@@ -43,6 +43,9 @@ def _read_folders(path: Path) -> Tagged:
         inner = path / images.classes[0]
         message = f"{path} has one class. If the folders of {inner} are the classes, give that."
         warnings.warn(message, FinetWarning, 2)
+    elif look_like_parts(path):
+        message = f"The classes are {listing(images.classes, 5)}. If those are parts of a dataset"
+        warnings.warn(f"{message}, give one of them in place of {path}.", FinetWarning, 2)
     labels = [plain_text(name) for name in images.classes]
     return {name: [labels[n]] for name, n in zip(images.names, images.labels, strict=True)}
 
@@ -127,6 +130,11 @@ def _has_labels(part: Path, train: Path, columns: Columns | None) -> bool:
 def locate_parts(path: Path, columns: Columns | None = None) -> tuple[Path, Path | None]:
     """The training part of `path`, which may be all of it, and its labelled test part if any."""
     train, *candidates = candidate_parts(path)
+    if train != path and train.is_dir():
+        tops = {part.relative_to(path).parts[0] for part in (train, *candidates)}
+        if others := [name for name in subfolders(path) if name not in tops]:
+            message = f"Left out, as neither the training nor a test part of {path}"
+            warnings.warn(f"{message}: {listing(others)}.", FinetWarning, 2)
     for part in candidates:
         if _has_labels(part, train, columns):
             return train, part

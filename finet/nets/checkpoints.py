@@ -7,6 +7,7 @@ __all__ = ['Weights', 'weights_for', 'fit_positions', 'load_own_weights']
 
 # %% ../../nbs/lib/nets/checkpoints.ipynb #01e80ff3
 import pickle
+import re
 import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -34,9 +35,21 @@ class _Ignored:
 def _stand_in(name: str) -> Any:
     if name.lower().endswith("dict"):  # the reader fills nothing but a real dict
         return lambda *arguments: OrderedDict()
+    if name == "collections.deque":  # and appends to nothing but a real list
+        return lambda *arguments: []
     if name == "builtins.getattr":  # how a method is pickled, which the file may go on to call
         return lambda *arguments: _Ignored
     return _Ignored
+
+
+_IN_OLD_FILES = [
+    *("argparse.Namespace", "collections.defaultdict", "numpy.dtype", "numpy.ndarray"),
+    *(
+        f"numpy.{core}.multiarray.{name}"
+        for core in ("core", "_core")
+        for name in ("scalar", "_reconstruct")
+    ),
+]
 
 
 def _read(path: Path) -> Any:
@@ -44,7 +57,7 @@ def _read(path: Path) -> Any:
         return load_file(path)
     is_zip = zipfile.is_zipfile(path)  # as since torch 1.6
     names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else []
-    stand_ins = [(_stand_in(name), name) for name in {*names, "argparse.Namespace"}]
+    stand_ins = [(_stand_in(name), name) for name in {*names, *_IN_OLD_FILES}]
     with torch.serialization.safe_globals(list(stand_ins)):
         return torch.load(path, "cpu", weights_only=True)
 
@@ -57,6 +70,16 @@ def _tensors_in(saved: Any, prefix: str = "") -> Weights:
         found |= {name: value} if torch.is_tensor(value) else _tensors_in(value, f"{name}.")
     return found
 
+# %% ../../nbs/lib/nets/checkpoints.ipynb #02fee015
+def _further_blocks(names: list[str], saved: Weights) -> list[str]:
+    """The `saved` weights that differ from one of `names` only in a block's number."""
+
+    def unnumbered(name: str) -> str:
+        return re.sub(r"\b\d+\b", "#", name)
+
+    body = {unnumbered(name) for name in names if not name.startswith(("classifier", "head", "fc"))}
+    return sorted(name for name in saved.keys() - names if unnumbered(name) in body)
+
 # %% ../../nbs/lib/nets/checkpoints.ipynb #95280fac
 def weights_for(names: list[str], tensors: Weights, path: Path) -> Weights:
     """Those of `tensors` that belong to a network with these weight names, without their prefix."""
@@ -68,7 +91,11 @@ def weights_for(names: list[str], tensors: Weights, path: Path) -> Weights:
     if len(best) > 1:
         raise FinetError(f"{path} holds several networks: {listing(best)} Save one on its own.")
     prefix = best[0] if best else ""
-    return {name: tensors[prefix + name] for name in names if prefix + name in tensors}
+    own = {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}
+    if extra := _further_blocks(names, own):
+        fault = f"{path} is of a deeper network than the backbone, with {listing(extra, 2)}"
+        raise FinetError(f"{fault}. Name its architecture with --backbone.")
+    return {name: own[name] for name in names if name in own}
 
 # %% ../../nbs/lib/nets/checkpoints.ipynb #0a4a94ae
 def fit_positions(weights: Weights, network: Any) -> Weights:
@@ -107,7 +134,8 @@ def load_own_weights(backbone: nn.Module, path: Path) -> None:
         LookupError,
     ) as error:
         cause = str(error).rpartition("WeightsUnpickler error:")[2]  # without advice to trust it
-        raise FinetError(f"{fault}: {' '.join(cause.split())[:200]}") from error
+        cause = " ".join(cause.partition("Please use")[0].split())[:200]
+        raise FinetError(f"{fault}: {cause} Try saving model.state_dict() on its own.") from error
     if not tensors:
         raise FinetError(f"{fault}. Save model.state_dict(), and not the model.")
     if missing := [name for name in loaded.missing_keys if ".pooler." not in f".{name}"]:

@@ -72,12 +72,13 @@ def choose_splitter(
     if splitter is not None:
         name = splitter if isinstance(splitter, str) else None
         return SplitterChoice(name=name, parameters=given | seed)
-    if before and not given:
-        return before.changed(parameters=before.parameters | seed)
-    name = "bucbam" if given.keys() & _OF_BUCBAM else "graph"
+    takes: set[str] = set()
     if before and before.name:
-        usual = make_splitter(before.name, SplitParameters())
-        name = before.name if given.keys() <= {*usual.get_params()} else name
+        names = make_splitter(before.name, SplitParameters()).get_params()
+        takes = {"classifier_c" if name == "C" else name for name in names}
+    if before and given.keys() <= takes:
+        return before.changed(parameters=before.parameters | given | seed)
+    name = "bucbam" if given.keys() & _OF_BUCBAM else "graph"
     return SplitterChoice(name=name, parameters=given | seed)
 
 # %% ../../nbs/lib/own/choices.ipynb #2c5af49a

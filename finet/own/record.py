@@ -57,6 +57,7 @@ class Record(Schema):
     features: FeatureChoice = FeatureChoice()
     backbone_key: str | None = None
     features_file: str | None = None  # in stages/, with a row for each image of `classes`
+    matrix: str | None = None  # a digest of ready features, in the order in which they came
     predictions: str | None = None
     classes: dict[str, str] = {}  # of each image
     gone: list[str] = []  # images that an earlier split had

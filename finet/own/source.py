@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from ..core.arrays import blocks, take
+from ..core.errors import FinetError, listing
 from ..datasets.images import Square
 from ..datasets.imageset import ImageSet
 from .backbones import Backbone
@@ -54,6 +55,8 @@ class FeatureSource:
         contents = [contents[row] for row in kept]
         if self.backbone:
             features = cache.features(self.backbone, contents)
+        elif absent := [self.images.names[n] for n in kept if self.rows[n] >= len(self.ready)]:
+            raise FinetError(f"There are no features for {listing(absent)}. Embed them again.")
         else:
             features = (take(self.ready, self.rows[kept[part]]) for part in blocks(len(kept), 4096))
         return Embedded(self.images.rows(kept), contents, features, decoder.skipped)

@@ -20,7 +20,7 @@ from filelock import FileLock
 from ..core.arrays import array_writer, take
 from ..core.devices import pick_device
 from ..core.errors import FinetError, FinetWarning, listing
-from ..core.files import PRIVATE, check_outside, file_digest, reserve
+from ..core.files import PRIVATE, check_outside, digest, file_digest, reserve
 from ..core.hardware import describe_device
 from ..core.progress import say
 from ..core.store import STAGES
@@ -42,8 +42,9 @@ from .gallery import GALLERY
 from .groups import Groups, SplitImages, lasting_names, number_texts
 from .image_cache import open_cache
 from .links import check_export, export_links
+from .ready import NAME_THE_ROWS, row_marks
 from .record import FeatureChoice, Record, is_edited, read_record
-from .sheet import extend_sheet, names_before, replace_sheet
+from .sheet import check_renamed, extend_sheet, names_before, replace_sheet
 from .source import FeatureSource
 from .subgroups import SUBGROUPS, rank_subgroups, read_predictions
 from .suspects import SUSPECTS, find_suspects
@@ -62,21 +63,22 @@ def _noting(notes: list[str]) -> Iterator[None]:
 
 def _training_images(
     images: Any, columns: Columns, outputs: list[Path]
-) -> tuple[ImageSet, list[str] | None]:
-    """The images to split, and their order unless they are a folder's."""
+) -> tuple[ImageSet, Path | None]:
+    """The images to split, and their folder or list unless they are in memory."""
+    part = None
     if is_path(images):
         path = Path(images).expanduser()
         part = locate_parts(path, columns)[0]
+        if part != path:
+            say(f"Splitting only the training part, {part}.")
         listed = read_own(part, None, columns).train
-        order = list(read_list(part, columns)) if part.is_file() else None
         for output in outputs:
             check_outside(output, image_folders(path, listed))
     else:
         listed = read_supplied(images).train
-        order = list(listed.names)
     if listed.labels.ndim != 1:
         raise FinetError("Some images have several labels. Splitting needs one class for each.")
-    return listed, order
+    return listed, part
 
 
 def _description(splitter: Any, features: FeatureChoice) -> str:
@@ -104,10 +106,17 @@ class _Split:
     def list_images(self, images: Any, columns: Columns, outputs: list[Path]) -> None:
         if columns == Columns() and _whole_path(images) == self.recalled("images"):
             columns = Columns(self.recalled("path_column"), self.recalled("label_column"))
-        self.listed, self.order = _training_images(images, columns, outputs)
+        self.listed, self.part = _training_images(images, columns, outputs)
+        self.columns = columns
         self.values |= {"path_column": columns.path, "label_column": columns.label}
         if is_path(images):
             self.values |= {"images": _whole_path(images), "root": _whole_path(self.listed.root)}
+
+    def _order(self) -> list[str] | None:
+        """The images' own order, which a folder lacks."""
+        if self.part is None:
+            return list(self.listed.names)
+        return list(read_list(self.part, self.columns, False)) if self.part.is_file() else None
 
     def plan_features(
         self, backbone: Any, weights: Any, features: Any, network: Factory | None
@@ -115,7 +124,8 @@ class _Split:
         choice = choose_features(
             backbone, weights, features, self.options, self.recalled("features")
         )
-        model, order = make_backbone(choice, network), self.order
+        model = make_backbone(choice, network)
+        order = None if model else self._order()
         if self.before and not (model or choice.file or features is not None):
             earlier, features = self.before.stored(self.out)
             order = list(earlier.names)
@@ -123,6 +133,26 @@ class _Split:
                 raise FinetError("The images have changed. Pass their `features`, or a backbone.")
         self.source = FeatureSource(self.listed, model, choice.file or features, order)
         self.values |= {"features": choice, "backbone_key": model and model.key}
+        if model is None and not str(choice.file).endswith(".npz"):
+            self._check_rows_stayed()
+
+    def _check_rows_stayed(self) -> None:
+        """The same bare matrix as before must give each image the same row."""
+        marks = row_marks(self.source.ready)
+        self.values["matrix"] = digest(marks.tolist())
+        if not self.before or self.before.matrix != self.values["matrix"]:
+            return
+        try:
+            earlier, features = self.before.stored(self.out)
+        except FinetError:
+            return  # this command restores them
+        had = dict(zip(earlier.names, row_marks(features), strict=True))
+        for name, row in zip(self.listed.names, self.source.rows, strict=True):
+            if name in had and row < len(marks) and had[name] != marks[row]:
+                raise FinetError(
+                    f"The images have moved and the features have not: {name} would get another "
+                    f"image's row. {NAME_THE_ROWS}, or compute them again."
+                )
 
     def plan_splitter(self, splitter: Any, is_asked_anew: bool) -> None:
         choice = choose_splitter(splitter, self.options, self.recalled("splitter"))
@@ -141,6 +171,7 @@ class _Split:
         self.keeps_sheet = self.is_edited or cannot_repeat
         if self.keeps_sheet:
             method = self.recalled("method") or ""
+            check_renamed(self.out, self.listed)
             self.typed = read_finer_classes(self.out / SHEET, self.listed)
         else:
             check_class_sizes(self.splitter, self.listed.labels)

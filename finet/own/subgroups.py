@@ -35,20 +35,26 @@ def _cells(given: Any) -> tuple[bool, list[tuple[str, str]]]:
     if not is_path(given):
         if isinstance(given, pd.DataFrame) or not hasattr(given, "items"):
             raise FinetError("`predictions` is a CSV file, or a mapping from path to prediction.")
-        return True, [(str(path), str(cell)) for path, cell in given.items()]
+        texts = [(path, "" if pd.isna(cell) is True else str(cell)) for path, cell in given.items()]
+        return True, [(str(path), text) for path, text in texts]
     for accepted in (_PREDICTION, ("correct", "is_correct")):
         try:
             rows = read_sheet(Path(given).expanduser(), {"path": PATH_HEADINGS, "cell": accepted})
         except NoHeader:
             continue
         return accepted == _PREDICTION, [(row["path"], row["cell"]) for _, row in rows]
-    raise FinetError(f"{given} has no header row of path,prediction or of path,correct.")
+    fault = f"{given} has no header row of path,prediction or of path,correct"
+    raise FinetError(f"{fault}. Its paths must be those of labels.csv.")
 
 
 def _check_predictions(cells: set[str], name_classes: bool, images: ImageSet) -> None:
-    if name_classes and not any(same_label(a, b) for a in cells for b in images.classes):
-        given, classes = listing(sorted(cells), 3), listing(images.classes, 3)
-        raise FinetError(f"The predictions are {given}, but the classes are {classes}.")
+    others = sorted(cells - set(images.classes)) if name_classes else []
+    if others := [a for a in others if not any(same_label(a, b) for b in images.classes)]:
+        given, classes = listing(others, 3), listing(images.classes, 3)
+        if len(others) == len(cells):
+            raise FinetError(f"The predictions are {given}, but the classes are {classes}.")
+        message = f"These predictions name no class, and count as wrong: {given}"
+        warnings.warn(f"{message}. The classes are {classes}.", FinetWarning, 3)
     if not name_classes and (odd := [c for c in sorted(cells) if c.lower() not in _RIGHT + _WRONG]):
         raise FinetError(f"The column 'correct' must be true or false, not {listing(odd, 3)}.")
 

@@ -74,7 +74,10 @@ def _recipe(parameters: dict[str, Any]) -> dict[str, Any]:
 def _dataset(images: Any, columns: Columns, hold_out: bool, out: Path) -> Dataset:
     if is_path(images):
         path = Path(images).expanduser().absolute()
-        dataset = read_own(*locate_parts(path, columns), columns)
+        train, test = locate_parts(path, columns)
+        if test:
+            say(f"The training part is {train.name}, and the validation part {test.name}.")
+        dataset = read_own(train, test, columns)
         for part in filter(None, (dataset.train, dataset.test)):
             check_outside(out, image_folders(path, part))
         warn_of_copies(dataset.train)

@@ -22,7 +22,7 @@ from torch import Tensor
 
 from ..core.arrays import as_features, check_finite, encode_labels, take
 from ..core.devices import pick_device, thread_pool
-from ..core.errors import FinetError, unknown
+from ..core.errors import FinetError, listing
 from ..core.estimators import checked_features, checked_labels
 from ..core.linalg import full_precision, to_tensor
 from ..core.progress import progress
@@ -162,10 +162,9 @@ class Splitter(BaseEstimator):
 
     def _split_one(self, X: Any, y: Any, label: Any) -> Any:
         source, classes, split = self._prepare(as_features(X), y)
-        if label not in classes.tolist():
-            raise unknown("class", label, map(repr, classes.tolist()))
+        (number,) = _class_numbers(np.array([label]), classes)
         with full_precision(), thread_pool(min(len(classes), 8), source.device) as pool:
-            return pool.submit(split, classes.tolist().index(label)).result()
+            return pool.submit(split, int(number)).result()
 
     def fit(self, X: Any, y: Any) -> Self:
         """Split the classes `y` (n,), numbers or text, by the features `X` (n, d)."""
@@ -202,5 +201,6 @@ class Splitter(BaseEstimator):
 def _class_numbers(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     numbers = {label: number for number, label in enumerate(classes.tolist())}
     if strays := [label for label in labels.tolist() if label not in numbers]:
-        raise unknown("class", strays[0], map(repr, numbers))
+        fitted = listing(map(repr, numbers))
+        raise FinetError(f"Unknown class {strays[0]!r}. The splitter was fitted on {fitted}.")
     return np.array([numbers[label] for label in labels.tolist()])
