@@ -15,6 +15,7 @@ DEFAULT = [
     "pipeline",
     "reading",
     "training",
+    "waiting",
 ]
 ON_REQUEST = ["memory", "subclasses", "suspects"]
 

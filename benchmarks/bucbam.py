@@ -1,6 +1,10 @@
-"""BUCBAM on classes of ImageNet's size, beside the same steps from scikit-learn on every core."""
+"""BUCBAM on classes of ImageNet's size, beside the same steps from scikit-learn on every core.
+
+The second peer takes its k-means from faiss.
+"""
 
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -27,9 +31,23 @@ def _ours(classes: int, device: str) -> tuple[float, np.ndarray]:
     return seconds, fitted.split_labels_
 
 
-def _peer(features: np.ndarray, rows: slice, diverse: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _sklearn_kmeans(x: np.ndarray) -> np.ndarray:
+    return KMeans(K, n_init=1, random_state=0).fit_predict(x)
+
+
+def _faiss_kmeans(x: np.ndarray) -> np.ndarray:
+    import faiss
+
+    kmeans = faiss.Kmeans(x.shape[1], K, min_points_per_centroid=1)
+    kmeans.train(x)
+    return kmeans.assign(x)[1]
+
+
+def _peer(
+    kmeans: Callable, features: np.ndarray, rows: slice, diverse: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     x, negatives = np.array(features[rows]), features[diverse]
-    split = KMeans(K, n_init=1, random_state=0).fit_predict(x)
+    split = kmeans(x)
     pruned, small = split.copy(), np.bincount(split)[split] < S
     if small.any():
         pruned[small] = split[~small][
@@ -61,39 +79,33 @@ def _inertia(x: np.ndarray, labels: np.ndarray) -> float:
     )
 
 
+def _same_merges(
+    x: np.ndarray, negatives: np.ndarray, split: np.ndarray, merged: np.ndarray, device: str
+) -> bool:
+    """Whether our pruning and merging, from the peer's clusters, end where the peer's did."""
+    points, diverse = (torch.from_numpy(part).to(device) for part in (x, negatives))
+    pruned = prune(Points(points), split, S)
+    ours = merge(similarity(points, pruned, diverse, 1), HIGH)[pruned]
+    return np.array_equal(renumber(ours), merged)
+
+
 def run(device: str) -> Lines:
     for classes in (3, 30):
         (seconds, split), memory = isolated(_ours, classes, device)
+        yield f"{classes} classes of {SIZE:,} x 4,096: {seconds:.1f} s; peak {memory:.1f} GB", True
         features = last_layer(classes, SIZE, 4096, modes=7)[0]
         features = (features - features.mean(0)) * np.float32(np.sqrt(100 / features.var(0).sum()))
-        rng = np.random.default_rng(0)
-        tasks = [
-            (features, slice(c * SIZE, (c + 1) * SIZE), rng.integers(len(features), size=300))
-            for c in range(classes)
-        ]
-        theirs, results = timed(lambda tasks=tasks: on_every_core(_peer, tasks), 2)
-        inertias, same = np.zeros(2), 0
-        for (_, rows, diverse), (their_split, their_merged) in zip(tasks, results, strict=True):
-            inertias += [_inertia(features[rows], labels) for labels in (split[rows], their_split)]
-            x, negatives = (torch.from_numpy(features[part]).to(device) for part in (rows, diverse))
-            pruned = prune(Points(x), their_split, S)
-            same += np.array_equal(
-                renumber(merge(similarity(x, pruned, negatives, 1), HIGH)[pruned]), their_merged
-            )
-        gap, left = (
-            inertias[0] / inertias[1] - 1,
-            np.mean([merged.max() + 1 for _, merged in results]),
-        )
-        line = (
-            f"{classes} classes of {SIZE:,} x 4,096: "
-            f"{seconds:.1f} s, {theirs / seconds:.1f}x scikit-learn; "
-        )
-        line += f"inertia {100 * gap:+.2f}%, "
-        yield (
-            line
-            + (
-                f"the same merges (to {left:.1f} a class) in {same} of {classes}; "
-                f"peak {memory:.1f} GB"
-            ),
-            gap < 0.02 and same == classes,
-        )
+        members = [slice(c * SIZE, (c + 1) * SIZE) for c in range(classes)]
+        drawn = np.random.default_rng(0).integers(len(features), size=(classes, 300))
+        inertia = sum(_inertia(features[rows], split[rows]) for rows in members)
+
+        for name, kmeans in {"scikit-learn": _sklearn_kmeans, "faiss": _faiss_kmeans}.items():
+            tasks = [(kmeans, features, *pair) for pair in zip(members, drawn, strict=True)]
+            theirs, results = timed(lambda tasks=tasks: on_every_core(_peer, tasks), 2)
+            their_inertia, same = 0.0, 0
+            for rows, diverse, result in zip(members, drawn, results, strict=True):
+                their_inertia += _inertia(features[rows], result[0])
+                same += _same_merges(features[rows], features[diverse], *result, device)
+            gap = inertia / their_inertia - 1
+            line = f"  {theirs / seconds:.1f}x with the k-means of {name}; inertia {gap:+.2%}"
+            yield f"{line}, the same merges in {same}", gap < 0.02 and same == classes

@@ -97,3 +97,4 @@ def run(device: str) -> Lines:
     yield compare((102, 30, 4096), device)
     yield compare((102, 20, 512), device)  # the sizes of `mini`
     yield compare((102, 20, 1024), device)
+    yield compare((102, 200, 512), device, sample=6)

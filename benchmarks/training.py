@@ -21,7 +21,7 @@ from finet.datasets.images import Square
 from finet.datasets.packed import pack
 from finet.nets.architectures import Architecture, build_network
 from finet.nets.features import extract
-from finet.nets.learner import Learner, fastest_convolutions
+from finet.nets.learner import Learner, fastest_convolutions, mixed_precision
 from finet.nets.recipe import Recipe
 from finet.nets.training import Training
 from finet.study.study import Study
@@ -46,11 +46,15 @@ def _ours(root: Path, device: str, seed: int, recipe: Recipe = RECIPE) -> tuple[
     return rate, _accuracy(model, root, device)
 
 
-def _unloaded(network: Architecture, recipe: Recipe, device: str, steps: int) -> float:
+def _unloaded(
+    network: Architecture, recipe: Recipe, device: str, steps: int, fused: bool = False
+) -> float:
     learner, size = (
         Learner(build_network(network, 20), recipe, torch.device(device)),
         recipe.batch_size,
     )
+    for group in learner.optimizer.param_groups:
+        group.update(fused=fused, foreach=not fused)
     inputs = torch.randn(size, network.crop, network.crop, 3, device=device).permute(0, 3, 1, 2)
     labels = torch.randint(20, (size,), device=device)
     with fastest_convolutions():
@@ -135,6 +139,22 @@ def _mini(root: Path, device: str) -> tuple[str, bool]:
     ) < 2.5 * noise
 
 
+def _options(root: Path) -> tuple[str, bool]:
+    """What bfloat16 and a fused optimiser gain, with one training on each core."""
+
+    def rate(recipe: Recipe, fused: bool = False) -> float:
+        tasks = [(NETWORK, recipe, "cpu", 156, fused)] * cores()
+        return max(np.mean(on_every_core(_unloaded, tasks)) for _ in range(2))
+
+    plain, short = rate(RECIPE), RECIPE.changed(bfloat16=True)
+    line = f"A fused optimiser: {rate(RECIPE, fused=True) / plain:.2f}x the rate. bfloat16: "
+    if mixed_precision(torch.device("cpu"), on_cpu=True) is None:
+        return f"{line}not measured, as this processor lacks it", True
+    runs = np.array(on_every_core(_ours, [(root, "cpu", seed, short) for seed in range(4)]))
+    accuracy = f"{runs[:, 1].mean():.1f} ± {runs[:, 1].std(ddof=1):.1f}"
+    return f"{line}{rate(short) / plain:.2f}x, accuracy {accuracy}", True
+
+
 def _alexnet(device: str) -> tuple[str, bool]:
     recipe, rng = Recipe(steps=200, batch_size=256, learning_rate=1e-3), np.random.default_rng(0)
     images, labels = (
@@ -160,6 +180,8 @@ def run(device: str) -> Lines:
             yield f"mini: not measured. {error}", True
         else:
             yield _mini(Path(folder), device)
+            if device == "cpu":
+                yield _options(Path(folder))
     yield (
         _alexnet(device)
         if device != "cpu"

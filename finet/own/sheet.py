@@ -7,7 +7,7 @@ __all__ = ['replace_sheet', 'names_before', 'check_renamed', 'extend_sheet']
 
 # %% ../../nbs/lib/own/sheet.ipynb #4c7725b5
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -42,17 +42,21 @@ def names_before(out: Path, images: ImageSet) -> dict[str, str]:
     return {row["path"]: row["finer"] for row in kept}
 
 # %% ../../nbs/lib/own/sheet.ipynb #edd6963d
+def _by_folder(paths: Iterable[str]) -> dict[str, set[str]]:
+    files = defaultdict(set)
+    for path in paths:
+        folder, _, rest = plain_text(plain_path(path)).partition("/")
+        files[folder].add(rest)
+    return files
+
+
 def check_renamed(out: Path, images: ImageSet) -> None:
     """Refuse a sheet that has a folder under a name that it no longer bears."""
-    typed, present = defaultdict(set), defaultdict(set)
-    paths = [plain_path(row["path"]) for _, row in read_sheet(out / SHEET, COLUMNS)]
-    for files, names in ((typed, paths), (present, images.names)):
-        for folder, _, rest in (plain_text(name).partition("/") for name in names):
-            files[folder].add(rest)
-    new = {folder: present[folder] for folder in sorted(present.keys() & images.classes)}
-    new = {folder: files for folder, files in new.items() if folder not in typed}
+    typed = _by_folder(row["path"] for _, row in read_sheet(out / SHEET, COLUMNS))
+    present = _by_folder(images.names)
+    new = [name for name in images.classes if name in present and name not in typed]
     for old in sorted(typed.keys() - present.keys()):
-        if folder := next((name for name in new if typed[old] <= new[name]), ""):
+        if folder := next((name for name in new if typed[old] <= present[name]), ""):
             raise FinetError(
                 f"The folder {old!r} seems to be called {folder!r} now. Rename it in the columns "
                 f"path and class of {out / SHEET} too, or delete its rows."

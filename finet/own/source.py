@@ -55,8 +55,9 @@ class FeatureSource:
         contents = [contents[row] for row in kept]
         if self.backbone:
             features = cache.features(self.backbone, contents)
-        elif absent := [self.images.names[n] for n in kept if self.rows[n] >= len(self.ready)]:
-            raise FinetError(f"There are no features for {listing(absent)}. Embed them again.")
+        elif len(absent := kept[self.rows[kept] >= len(self.ready)]):
+            names = listing(self.images.rows(absent).names)
+            raise FinetError(f"There are no features for {names}. Embed them again.")
         else:
             features = (take(self.ready, self.rows[kept[part]]) for part in blocks(len(kept), 4096))
         return Embedded(self.images.rows(kept), contents, features, decoder.skipped)
