@@ -5,7 +5,7 @@ import miniatures
 import numpy as np
 import pytest
 
-from finet import FinetError
+from finet import FinetError, Results, Study
 from finet.cli import main
 from finet.config.profile import DataSpec
 from finet.datasets.catalog import read_dataset
@@ -75,6 +75,19 @@ def test_a_missing_list_or_image_is_named(tmp_path):
     (tmp_path / "CUB_200_2011/images.txt").unlink()
     with pytest.raises(FinetError, match=r"incomplete.*images\.txt"):
         read_dataset("CUB", tmp_path)
+
+
+@pytest.mark.parametrize("profile", ["mini", "mini-unseen"])
+def test_the_targets_are_the_images_that_made_the_shipped_scores(photographs, profile, tmp_path):
+    folders = ("caltech101", "flowers-102", "CUB_200_2011", "food-101", "scene15", "corel5k")
+    data = photographs(*folders, "tiny-imagenet-200")
+    if len(list((data / "food-101/images").iterdir())) > 10:
+        pytest.skip("these are the originals, and the scores are from reduced copies")
+    study = Study(profile, data=data, out=tmp_path)
+    for shipped in Results.load(profile).run["datasets"]:
+        if shipped["role"] == "target":
+            pack = study.data.pack(shipped["name"], "train", study.pipeline().setting.network)
+            assert pack.content == shipped["fingerprints"]["train"], shipped["name"]
 
 
 def test_data_check_on_real_photographs(photographs, capsys):

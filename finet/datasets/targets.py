@@ -32,6 +32,7 @@ def _dataset(root: Path, *parts: list[tuple[str, str]]) -> Dataset:
 # %% ../../nbs/lib/datasets/targets.ipynb #35da5131
 def _draw(root: Path, train: int, test: float) -> Dataset:
     images = read_class_folders(root, nested=False)  # 056.dog/greg/ is a stray
+    images = images.rows(np.array(["." in name.rpartition("/")[2] for name in images.names]))
     ranks = images.ranks(seed=0)
     return Dataset(
         images.rows(ranks < train), images.rows((ranks >= train) & (ranks < train + test))
