@@ -21,7 +21,7 @@ def _data(classes: int, each: int, width: int) -> tuple[np.ndarray, ...]:
 
 def _ours(shape: tuple[int, int, int], device: str) -> tuple[float, float, np.ndarray]:
     x, y = _data(*shape)[:2]
-    LinearProbe(GRID, device=device).fit(x[:200], y[:200])  # warm up
+    LinearProbe(GRID, device=device).fit(x[:400], y[:400])  # warm up
     seconds, probe = timed(
         lambda: LinearProbe(GRID, device=device).fit(x, y), 2 if len(x) < 5000 else 1
     )
@@ -73,7 +73,7 @@ def compare(
 
     few = [share[:2] for share in shares]
     peer(True, few, 1, [])  # start the workers
-    dual = min((True, False), key=lambda dual: timed(lambda: peer(dual, few, grid=[1]))[0])
+    dual = min((True, False), key=lambda dual: timed(lambda: peer(dual, few))[0])
     theirs, expected = timed(lambda: peer(dual, shares))
     if len(classes) < shape[0]:  # copying the data is paid once, however many classes there are
         copying = timed(lambda: peer(dual, few, 1))[0]

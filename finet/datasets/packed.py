@@ -28,6 +28,7 @@ IMAGES, LABELS, INDEX = "images.npy", "labels.npy", "index.json"
 # %% ../../nbs/lib/datasets/packed.ipynb #8a9f7482
 def pack(images: ImageSet, folder: Path, square: Square, skip_damaged: bool = False) -> None:
     """Decode `images` into `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
     needed, free = 3 * len(images) * square.size**2, shutil.disk_usage(folder).free
     if needed > free:
         raise OSError(
