@@ -16,6 +16,7 @@ MINI = Results.load("mini")
 _ELSEWHERE = {"unseen": Results.load("mini-unseen"), "larger": Results.load("mini-larger")}
 BUCBAM, EARLY, TURNED = "SpeFiNet BUCBAM-SS", "SpeFiNet Early", "SpeFiNet Turned"
 FROZEN = "Frozen resnet18.a1_in1k 128px"
+_RIVALS = ("SpeNet", "Ensemble")
 
 
 def _table(header: list[str], rows: list[list], left: tuple[int, ...] = (0,)) -> str:
@@ -74,6 +75,22 @@ def scores(*methods: str) -> str:
         measured = [score(method), seeds, margin(method, "SpeNet"), margin(method, "Ensemble")]
         rows.append([row_label(method), *measured])
     return _table(["Method", "Average", "Seeds", "Over SpeNet", "Over Ensemble"], rows)
+
+
+def deep() -> str:
+    rows = [
+        [method, score(method, "deep"), *(margin(method, rival, "deep") for rival in _RIVALS)]
+        for method in MINI.methods("deep")
+    ]
+    return _table(["Method", "Average", *(f"Over {rival}" for rival in _RIVALS)], rows)
+
+
+def growbrain() -> str:
+    rows = [
+        [setting, score("SpeNet", setting), margin("GrowBrain-WA", "SpeNet", setting)]
+        for setting in ("main", "decay-high")
+    ]
+    return _table(["Setting", "SpeNet", "GrowBrain-WA - SpeNet"], rows)
 
 
 def recipes() -> str:
