@@ -23,7 +23,7 @@ test: export OMP_NUM_THREADS = 1
 test: export MPLBACKEND = agg
 test: lint
 	FINET_QUIET=1 $(BIN)/nbdev-test --n-workers 2
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 test-slow: $(VENV)
 	$(BIN)/pytest -q -m slow

@@ -51,7 +51,11 @@ def start_study(profile, out, **parameters):
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["kill -9", "Ctrl-C"])
+@pytest.mark.parametrize(
+    "stop",
+    [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)],
+    ids=["kill -9", "Ctrl-C"],
+)
 def test_a_stopped_run_carries_on_to_the_same_scores(tiny, tmp_path, stop, capsys):
     flags = [
         "--profile",
