@@ -7,7 +7,7 @@ export FINET_RUNS ?= $(CURDIR)/runs
 QUARTO_ENV := $(if $(shell command -v quarto),,.venv/quarto)
 QUARTO := $(if $(QUARTO_ENV),micromamba run -p $(CURDIR)/$(QUARTO_ENV) quarto,quarto)
 
-.PHONY: reproduce lab docs test test-slow lint export outputs bench
+.PHONY: reproduce lab docs test test-notebooks test-slow lint export outputs bench
 
 reproduce: $(VENV)  ## make reproduce ARGS="--profile mini"
 	$(BIN)/finet reproduce $(ARGS)
@@ -21,9 +21,12 @@ docs: $(VENV) $(QUARTO_ENV)  ## the site, in _site/
 
 test: export OMP_NUM_THREADS = 1
 test: export MPLBACKEND = agg
-test: lint
-	FINET_QUIET=1 $(BIN)/nbdev-test --n-workers 2
+test: lint test-notebooks
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+test-notebooks: export MPLBACKEND = agg
+test-notebooks: $(VENV)
+	FINET_QUIET=1 $(BIN)/nbdev-test --n-workers 2
 
 test-slow: $(VENV)
 	$(BIN)/pytest -q -m slow
