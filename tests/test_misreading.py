@@ -195,6 +195,7 @@ def test_a_competitions_list(classes_read, lines, flags, given):
         (["image_id,label", "1,rust"], "Give it the extensions"),
         (["image_id,label", "2,rust"], "could be those in large/, small/"),
         (["image_id,rust,scab", "3,1,1"], "several labels"),
+        (["image_id,rust,scab", "3,1,n/a"], "line 2 has 'n/a' under 'scab'"),
     ],
 )
 def test_an_ambiguous_list_names_the_remedy(command, lines, message):

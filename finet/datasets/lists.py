@@ -58,10 +58,11 @@ def _rows_of_binary_columns(path: Path, paths: str, classes: list[str]) -> Rows:
     wanted = {"": [paths]} | {name: [column_name(name)] for name in classes}
     rows = []
     for line, cells in read_sheet(path, wanted):
-        if any(cells[name].lower() not in _BINARY for name in classes):
+        if odd := [name for name in classes if cells[name].lower() not in _BINARY]:
             raise NoHeader(
-                f"{path} has no label column, and {listing(classes)} are not all 0 or 1 (line "
-                f"{line}). Name the column with --label-column, or several joined by commas."
+                f"{path} has no label column, and {listing(classes)} are not all 0 or 1: line "
+                f"{line} has {cells[odd[0]]!r} under {odd[0]!r}. Correct that, or name the column "
+                "with --label-column, or several joined by commas."
             )
         ticked = [plain_label(name) for name in classes if _BINARY[cells[name].lower()]]
         rows.append((line, cells[""], sorted(ticked)))
