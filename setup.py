@@ -20,7 +20,15 @@ setup(
     packages=[*find_packages(include=["finet", "finet.*"]), "finet_data", "finet_experiments"],
     package_dir={"finet": "finet", "finet_data": "data", "finet_experiments": "nbs/experiments"},
     package_data={
-        "finet_data": ["*/*.toml", "*/*.csv", "*/*.html", "*/*.css", "*/*.js", "measured/*/*"],
+        "finet_data": [
+            "*/*.toml",
+            "*/*.csv",
+            "*/*.html",
+            "*/*.css",
+            "*/*.js",
+            "*/*.txt",
+            "measured/*/*",
+        ],
         "finet_experiments": ["*.ipynb"],
     },
     include_package_data=False,

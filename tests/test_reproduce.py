@@ -59,6 +59,12 @@ def install(source, folder):
     )
 
 
+def data_files(folder):
+    """The profiles, templates and scores under `folder`, with their contents."""
+    paths = [path for path in folder.glob("*/**/[!.]*") if path.is_file() and path.suffix != ".pyc"]
+    return {path.relative_to(folder): path.read_bytes() for path in paths}
+
+
 def test_reproduce_from_a_wheel(tmp_path):
     shutil.copytree(
         ROOT,
@@ -71,6 +77,7 @@ def test_reproduce_from_a_wheel(tmp_path):
         capture_output=True,
     )
     finet = install(next(tmp_path.glob("dist/*.whl")), tmp_path)
+    assert data_files(tmp_path / "site/finet_data") == data_files(ROOT / "data")
     for name, part, count in [
         ("shapes", "train", 16),
         ("others", "train", 8),
@@ -124,7 +131,6 @@ def test_reproduce_from_a_wheel(tmp_path):
         "data:image/png"
     ) >= len(FIGURES)
     assert "Device: CPU" in done.stdout
-    assert finet("report", "mini", "--out", "shipped").returncode == 0
     rows = (out / "tables/rows.tex").read_text("utf-8")
     assert rows.count(r"\\") == 4 and "GenNet" not in rows  # a header, and the rows that were run
     (out / "tables/rows.tex").rename(tmp_path / "rows.tex")
@@ -142,6 +148,7 @@ def test_the_demo_from_a_git_url(tmp_path):
     first, second = finet("reproduce", "--verbose"), finet("reproduce", "--verbose")
     assert first.returncode == 0 and "Training" in first.stderr
     assert second.stdout == first.stdout and "Training" not in second.stderr
+    assert finet("report", "mini", "--out", "shipped").returncode == 0
 
 
 @pytest.mark.parametrize("path", experiment_notebooks(), ids=lambda path: path.stem)
