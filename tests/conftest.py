@@ -1,3 +1,4 @@
+import gc
 import os
 import time
 from contextlib import ExitStack, nullcontext
@@ -38,6 +39,10 @@ probe = { C = [0.1, 1] }
 """
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through all that torch and timm imported
+
+
 def leave_a_network_to_the_helper(study, monkeypatch):
     """Make this process wait in its first training until a helper has finished a network."""
     build = TrainedNetwork.build
@@ -75,13 +80,13 @@ def simulated(monkeypatch):
 REAL_GPUS = [
     pytest.param(kind, marks=pytest.mark.gpu, id=f"real-{kind}") for kind in ("cuda", "mps")
 ]
+# Every run has each count and each precision; the slow tests add the other two pairs.
 SIMULATIONS = [
-    *(
-        Simulation("cuda", count, precision)
-        for count in (1, 2)
-        for precision in ("bfloat16", "float16")
-    ),
+    Simulation("cuda", 1, "bfloat16"),
+    Simulation("cuda", 2, "float16"),
     Simulation("mps"),
+    pytest.param(Simulation("cuda", 1, "float16"), marks=pytest.mark.slow),
+    pytest.param(Simulation("cuda", 2, "bfloat16"), marks=pytest.mark.slow),
 ]
 
 

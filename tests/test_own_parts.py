@@ -235,6 +235,7 @@ def test_a_helper_runs_code_that_exists_only_in_this_process(tiny, monkeypatch):
     assert all(100 < row["curve"]["loss"][0] < 110 for row in shared.run().run["networks"])
 
 
+@pytest.mark.slow
 def test_papermill_and_torchrun_see_a_plugin_and_a_report_does_not_run_it(plugged, tmp_path):
     parameters = {"profile": str(plugged), "out": str(tmp_path / "run"), "device": "cpu"}
     study(plugged, methods="FiNet Alternate").run()

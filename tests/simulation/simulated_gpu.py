@@ -19,7 +19,6 @@ from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 CPU = torch.device("cpu")
 VARIABLE = "FINET_SIMULATED_GPU"  # read by sitecustomize.py, in processes that a test starts
@@ -75,8 +74,13 @@ def _place(tensor):
 
 
 def _tensors(values):
-    leaves = [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
-    return [leaf for leaf in leaves if not torch.nn.parameter.is_lazy(leaf)]
+    if isinstance(values, torch.Tensor):
+        return [] if torch.nn.parameter.is_lazy(values) else [values]
+    if isinstance(values, dict):
+        values = list(values.values())
+    if isinstance(values, (list, tuple)):
+        return [tensor for value in values for tensor in _tensors(value)]
+    return []
 
 
 def _call_name(function):
