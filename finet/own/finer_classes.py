@@ -26,12 +26,12 @@ from .suspects import SUSPECTS
 
 CACHE = Path(STAGES, "images.sqlite")  # in the folder of a split
 
-# %% ../../nbs/lib/own/finer_classes.ipynb #0b4cfcf5
+# %% ../../nbs/lib/own/finer_classes.ipynb #9d55e7fd
 def write_table(path: Path, table: pd.DataFrame) -> None:
     """Write a table as a sheet."""
     write_sheet(path, list(table.columns), table.itertuples(index=False))
 
-
+# %% ../../nbs/lib/own/finer_classes.ipynb #2c25f156
 @dataclass(frozen=True, repr=False, eq=False)
 class FinerClasses(Groups):
     """The result of a split, with the tables of `suspects.csv` and `subgroups.csv`."""

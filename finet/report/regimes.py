@@ -113,16 +113,9 @@ def rival_table(results: Results) -> Table:
     )
     return Table("rivals", caption, frame, [Panel.plain("", frame, left=(0, 1, 4))])
 
-# %% ../../nbs/lib/report/regimes.ipynb #5f66138d
-@picture("regimes")
-def regime_figure(results: Results) -> Figure:
-    """Scores, and SpeFiNet's gain over the Ensemble, against SpeNet's collapse."""
-    frame = regime_scores(results)
-    if frame.empty:
-        return notice("The profile lists no regimes.")
+# %% ../../nbs/lib/report/regimes.ipynb #5996e476
+def _score_panel(axes: Any, frame: pd.DataFrame) -> None:
     regimes = frame.groupby("setting").collapse.first().sort_values()
-    figure = Figure((WIDTH, 3.2))
-    left, right = figure.subplots(1, 2, width_ratios=[1.25, 1])
     for number, (method, group) in enumerate(methods := frame.groupby("method", sort=False)):
         places = regimes.index.get_indexer(group.setting) + 0.6 * (
             (number + 0.5) / len(methods) - 0.5
@@ -131,22 +124,25 @@ def regime_figure(results: Results) -> Figure:
             "color": colour(str(method)),
             "markerfacecolor": "white" if "@" in str(method) else None,
         }
-        left.plot(
+        axes.plot(
             places,
             group.average,
             MARKERS[number % len(MARKERS)],
             label=row_label(str(method)),
             **style,
         )
-    left.set_xticks(
+    axes.set_xticks(
         range(len(regimes)),
         [f"{shorten(str(name), 10)}\n{value:.2f}" for name, value in regimes.items()],
         fontsize=7,
     )
-    left.set_xticks(np.arange(len(regimes) - 1) + 0.5, minor=True)
-    left.tick_params(axis="x", which="both", length=0)
-    left.grid(axis="x", which="minor")
-    left.set(xlabel="Setting, and SpeNet's collapse", ylabel="Average score (%)")
+    axes.set_xticks(np.arange(len(regimes) - 1) + 0.5, minor=True)
+    axes.tick_params(axis="x", which="both", length=0)
+    axes.grid(axis="x", which="minor")
+    axes.set(xlabel="Setting, and SpeNet's collapse", ylabel="Average score (%)")
+
+# %% ../../nbs/lib/report/regimes.ipynb #b968e93f
+def _gain_panel(axes: Any, frame: pd.DataFrame) -> None:
     gains = frame[frame.method == _SPEFINET].sort_values("collapse")
     for marker, row in zip(cycle(MARKERS), gains.itertuples(), strict=False):
         name, half = (
@@ -158,7 +154,7 @@ def regime_figure(results: Results) -> Figure:
             "markeredgecolor": "black",
             "markeredgewidth": 0.5,
         }
-        right.errorbar(
+        axes.errorbar(
             row.collapse,
             row.over_ensemble,
             half if row.seeds > 1 else None,
@@ -168,9 +164,21 @@ def regime_figure(results: Results) -> Figure:
             label=name,
             **style,
         )
-    right.axhline(0, color=colour("Ensemble"), linewidth=1)
-    right.set(xlabel="SpeNet's collapse", ylabel="SpeFiNet - Ensemble (95% interval)")
-    right.locator_params(axis="x", nbins=5)
+    axes.axhline(0, color=colour("Ensemble"), linewidth=1)
+    axes.set(xlabel="SpeNet's collapse", ylabel="SpeFiNet - Ensemble (95% interval)")
+    axes.locator_params(axis="x", nbins=5)
+
+# %% ../../nbs/lib/report/regimes.ipynb #9c1a5b38
+@picture("regimes")
+def regime_figure(results: Results) -> Figure:
+    """Scores, and SpeFiNet's gain over the Ensemble, against SpeNet's collapse."""
+    frame = regime_scores(results)
+    if frame.empty:
+        return notice("The profile lists no regimes.")
+    figure = Figure((WIDTH, 3.2))
+    left, right = figure.subplots(1, 2, width_ratios=[1.25, 1])
+    _score_panel(left, frame)
+    _gain_panel(right, frame)
     for axes in (left, right):
         axes.grid(axis="y")
         if axes.get_legend_handles_labels()[0]:
@@ -184,7 +192,7 @@ def regime_figure(results: Results) -> Figure:
             )
     return figure
 
-
+# %% ../../nbs/lib/report/regimes.ipynb #1ebd72af
 @picture("sensitivity")
 def sensitivity_figure(rows: list[dict]) -> Figure:
     """Finer classes a class, against each of BUCBAM's parameters."""

@@ -20,7 +20,7 @@ from ..results.results import Results
 
 _RADAR = {"SpeNet": ":", "FiNet BUCBAM-SS": "--", "SpeFiNet BUCBAM-SS": "-"}
 
-# %% ../../nbs/lib/report/score_figures.ipynb #6d4f2c4d
+# %% ../../nbs/lib/report/score_figures.ipynb #5d344fe5
 def _averages(results: Results) -> dict[str, np.ndarray]:
     setting, targets = results.profile.table("table_s2")
     samples = {
@@ -32,7 +32,7 @@ def _averages(results: Results) -> dict[str, np.ndarray]:
         if sample
     }
 
-
+# %% ../../nbs/lib/report/score_figures.ipynb #8cfe216f
 def _bars(
     axes: Any,
     places: Any,
@@ -62,7 +62,7 @@ def _bars(
             base, color="black", linewidth=1, label=f"SpeNet ({base:.1f})"
         )
 
-
+# %% ../../nbs/lib/report/score_figures.ipynb #eb1f7557
 def _radar(axes: Any, results: Results) -> None:
     setting, targets = results.profile.table("table_s2")
     scores = {
@@ -114,7 +114,7 @@ def _radar(axes: Any, results: Results) -> None:
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.24))
     axes.set_title("Gain over SpeNet in points\n(SpeNet's score under each target)", pad=12)
 
-
+# %% ../../nbs/lib/report/score_figures.ipynb #67666069
 @picture("fig3")
 def averages_figure(results: Results) -> Figure:
     """Each method's average as a bar, and SpeNet, FiNet and SpeFiNet on a radar of the targets."""
@@ -143,7 +143,7 @@ def averages_figure(results: Results) -> Figure:
         right.text(0.5, 0.5, "The radar needs SpeNet.", ha="center")
     return figure
 
-# %% ../../nbs/lib/report/score_figures.ipynb #fc0a47d3
+# %% ../../nbs/lib/report/score_figures.ipynb #01206ab5
 @picture("fig_s2")
 def cluster_count_figure(results: Results) -> Figure:
     """FiNet's and SpeFiNet's averages against K."""
@@ -185,7 +185,7 @@ def cluster_count_figure(results: Results) -> Figure:
     figure.axes[0].set_ylabel("Average score (%)\n(dots are seeds)")
     return figure
 
-
+# %% ../../nbs/lib/report/score_figures.ipynb #fb5bb376
 @picture("curves")
 def curves_figure(networks: list[dict[str, Any]]) -> Figure:
     """Training loss and accuracy of the first eight of `networks`."""

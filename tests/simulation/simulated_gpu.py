@@ -74,6 +74,7 @@ def _place(tensor):
 
 
 def _tensors(values):
+    """The tensors in nested arguments. It runs at each torch call, where `tree_leaves` is slow."""
     if isinstance(values, torch.Tensor):
         return [] if torch.nn.parameter.is_lazy(values) else [values]
     if isinstance(values, dict):
