@@ -24,9 +24,11 @@ test: export MPLBACKEND = agg
 test: lint test-notebooks
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
+# pytest runs the experiments and the guides, each twice.
 test-notebooks: export MPLBACKEND = agg
 test-notebooks: $(VENV)
-	FINET_QUIET=1 $(BIN)/nbdev-test --n-workers 2
+	runs=$$(mktemp -d) && trap 'rm -rf "$$runs"' EXIT && \
+		FINET_QUIET=1 FINET_RUNS=$$runs $(BIN)/nbdev-test --n-workers 2 --skip-folder-re '^([_.]|guides)'
 
 test-slow: $(VENV)
 	$(BIN)/pytest -q -m slow

@@ -9,7 +9,8 @@ import torch
 
 from finet.datasets.catalog import data_folder, read_dataset
 from finet.datasets.imageset import ImageSet
-from finet.own.backbones import DEFAULT_BACKBONE, Backbone
+from finet.nets.hub import DEFAULT_BACKBONE
+from finet.own.backbones import Backbone
 from finet.own.image_cache import contents_of, fill, open_cache
 
 

@@ -14,7 +14,8 @@ from sklearn.metrics import adjusted_mutual_info_score
 from benchmarks.common import Lines, isolated, timed
 from benchmarks.pools import BIRDS, OBJECTS, Photographs, pool
 from finet import GraphSplit, KMeansSplit, PerClass
-from finet.own.backbones import DEFAULT_BACKBONE, RESNET
+from finet.nets.hub import DEFAULT_BACKBONE
+from finet.own.backbones import RESNET
 from finet.split.registry import splitter_named
 
 MANY = Photographs("TINY", 6, 500)

@@ -5,7 +5,8 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.common import Lines, timed
 from finet import Results
-from finet.study.runner import NOTEBOOKS, experiment_notebooks, run_notebook, run_notebooks
+from finet.results.runs import NOTEBOOKS
+from finet.study.runner import experiment_notebooks, run_notebook, run_notebooks
 
 
 def _ours(out: Path, device: str) -> None:

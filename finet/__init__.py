@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['GraphSplit', 'Bucbam', 'KMeansSplit', 'RandomSplit', 'SpectralSplit', 'AffinitySplit', 'MeanShiftSplit', 'PerClass',
            'fuse', 'LinearProbe', 'universality', 'split_images', 'assign_images', 'train_images', 'embed_images',
-           'load_model', 'load_classifier', 'Study', 'Example', 'Pipeline', 'Results', 'write_report', 'Hierarchy',
-           'FinetError', 'FinetWarning']
+           'load_model', 'load_classifier', 'Study', 'Example', 'Pipeline', 'Results', 'write_report', 'list_runs',
+           'Hierarchy', 'FinetError', 'FinetWarning']
 
 # %% ../nbs/lib/api.ipynb #f1ab411e
 from importlib import import_module as _import_module
@@ -30,6 +30,7 @@ if _TYPE_CHECKING:
     from finet.split.rivals import AffinitySplit, MeanShiftSplit, RandomSplit, SpectralSplit
     from finet.study.example import Example
     from finet.study.study import Study
+    from finet.study.variants import list_runs
     from finet.transfer.fusion import fuse
     from finet.transfer.probe import LinearProbe
     from finet.transfer.universality import universality
@@ -58,6 +59,7 @@ _all_ = [
     "Pipeline",
     "Results",
     "write_report",
+    "list_runs",
     "Hierarchy",
     "FinetError",
     "FinetWarning",
@@ -79,6 +81,7 @@ _HOMES = {
     "own.embed": ["embed_images"],
     "own.models": ["load_model", "load_classifier"],
     "study.study": ["Study"],
+    "study.variants": ["list_runs"],
     "study.example": ["Example"],
     "pipeline.pipeline": ["Pipeline"],
     "results.results": ["Results"],

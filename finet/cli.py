@@ -47,16 +47,17 @@ def _reproduce(args: argparse.Namespace) -> None:
     from finet.core.files import reserve
     from finet.core.hardware import describe_device
     from finet.core.progress import progress_to, say
-    from finet.report.report import REPORT, REPORT_FILES, headline
+    from finet.report.report import REPORT, REPORT_FILES, headline, write_report
     from finet.report.shown import HIERARCHY
     from finet.results.results import Results
+    from finet.results.runs import MODELS, NOTEBOOKS, make_room
     from finet.results.storage import RESULT_FILES
     from finet.study.collect import SPLITS
     from finet.study.downloads import fetch_missing
-    from finet.study.model_list import MODELS
-    from finet.study.runner import LOG, NOTEBOOKS, experiment_notebooks, run_notebooks
+    from finet.study.runner import LOG, needed_notebooks, run_notebooks
     from finet.study.status import Status
     from finet.study.study import Study
+    from finet.study.variants import study_signature
 
     parameters = _given(
         args, "profile", "data", "out", "methods", "seeds", "device", "skip_damaged"
@@ -65,19 +66,25 @@ def _reproduce(args: argparse.Namespace) -> None:
     if args.dry_run:
         print(study.plan())
         return
+    if args.save_finished:
+        results = study.save_finished(args.save_finished)
+        print(f"{headline(results)}\n\nWrote {write_report(results, args.save_finished)}")
+        return
     device = describe_device(study.device)
     say(device)
     if args.fetch:
         fetch_missing(study.data)
     study.check()
     reserve(study.out, [NOTEBOOKS, SPLITS, HIERARCHY, MODELS, *RESULT_FILES, *REPORT_FILES])
+    make_room(study.out, study_signature(study))
     folder = study.out / NOTEBOOKS
     folder.mkdir(exist_ok=True)
-    status = Status(study, len(experiment_notebooks()))
+    notebooks = needed_notebooks(study.trains, study.transfers)
+    status = Status(study, len(notebooks))
     in_place = sys.stderr.isatty() and not args.verbose
     with progress_to(None if args.verbose else folder / LOG):
-        run_notebooks(parameters, folder, partial(status.showing, in_place=in_place))
-    print(f"\n{headline(Results.load(study.out))}\n\n{device}")
+        run_notebooks(parameters, folder, partial(status.showing, in_place=in_place), notebooks)
+    print(f"\n{device}\n{headline(Results.load(study.out))}\n")
     print(f"Outputs are in {study.out}\nStart with {study.out / REPORT}")
 
 # %% ../nbs/lib/cli.ipynb #317c656d
@@ -99,6 +106,14 @@ def _report(args: argparse.Namespace) -> None:
         reserve(args.out, RESULT_FILES)
         results.save(args.out)
     print(f"{headline(results)}\n\nWrote {write_report(results, args.out)}")
+
+
+def _runs(args: argparse.Namespace) -> None:
+    from finet.study.variants import list_runs
+
+    for run in list_runs(args.out).to_dict("records"):
+        print(f"{run.pop('folder')}\n  Written {run.pop('written')}, with {run.pop('has')}.")
+        print(*(f"  {name} = {value}\n" for name, value in run.items() if value), sep="")
 
 
 def _data(args: argparse.Namespace) -> None:
@@ -248,6 +263,8 @@ def _add_study_commands(commands: Any) -> None:
     reproduce.add_argument("--seeds", type=int, help="seeds for every method")
     text = "list the stages, missing data, disk, memory and time, and stop"
     reproduce.add_argument("--dry-run", action="store_true", help=text)
+    text = "train nothing: write the scores that are finished so far, and their report, into DIR"
+    reproduce.add_argument("--save-finished", metavar="DIR", type=Path, help=text)
     text = "print every training and its bar, which otherwise go to notebooks/log.txt"
     reproduce.add_argument("--verbose", action="store_true", help=text)
     _add_parameters(reproduce)
@@ -256,6 +273,10 @@ def _add_study_commands(commands: Any) -> None:
     text = "a run's folder, or shipped scores such as mini; several are joined"
     report.add_argument("runs", nargs="+", metavar="RUN", help=text)
     report.add_argument("--out", required=True, type=Path, help="folder to write to")
+
+    text = "list the runs in an output folder, with the parameters that tell them apart"
+    runs = _command(commands, "runs", _runs, text)
+    runs.add_argument("out", metavar="FOLDER", type=Path, help="such as runs/demo")
 
     data = _command(commands, "data", _data, "count or download the built-in datasets")
     data.add_argument("action", choices=["check", "fetch"])

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from matplotlib.figure import Figure
 from miniatures import class_folders
 from simulated_gpu import Simulation, simulate
 
@@ -41,6 +42,21 @@ probe = { C = [0.1, 1] }
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks through all that torch and timm imported
+
+
+@pytest.fixture(autouse=True)
+def draft_figures(request, monkeypatch):
+    """Save figures small, and as PNG alone. The test of the wheel saves them in full."""
+    savefig = Figure.savefig
+
+    def draft(figure, file, **options):
+        if options.get("format") == "pdf":
+            Path(file).touch()
+        else:
+            savefig(figure, file, **options | {"dpi": 40})
+
+    if not request.node.get_closest_marker("full_figures"):
+        monkeypatch.setattr(Figure, "savefig", draft)
 
 
 def leave_a_network_to_the_helper(study, monkeypatch):
@@ -170,8 +186,8 @@ def run_study():
 
 @pytest.fixture
 def demo_stage_keys():
-    """Every stage that the demo lays out, as kind/key."""
-    study = Study("demo")
+    """Every stage that the first release's demo lays out, as kind/key."""
+    study = Study("demo-styles")
     stages = [*study.stages(), sensitivity_stage(study)]
     stages += [*collapse_stages(study).values(), *statistics_stages(study).values()]
     return {f"{stage.kind}/{stage.key}" for stage in walk(stages)}

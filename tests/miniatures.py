@@ -206,3 +206,10 @@ def all_datasets(data):
     ):
         make(data)
     return data
+
+
+def own_files(run):
+    """The content of a run's results, tables, figures and report."""
+    shared = {"stages", "curves", "variants", ".finet", "models.json"}
+    paths = [path.relative_to(run) for path in run.rglob("*") if path.is_file()]
+    return {path: (run / path).read_bytes() for path in paths if path.parts[0] not in shared}

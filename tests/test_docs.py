@@ -24,7 +24,7 @@ def test_the_figures_in_the_docs_match_the_committed_scores():
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("name", ["mini", "mini-unseen", "mini-larger"])
+@pytest.mark.parametrize("name", ["mini", "mini-unseen", "mini-larger", "mini-ceiling"])
 def test_each_row_of_a_shipped_study_has_all_its_seeds_or_says_why_it_is_absent(name):
     results, study = Results.load(name), Study(name)
     assert results.profile == study.profile

@@ -5,6 +5,8 @@ from miniatures import picture
 
 from finet import Results, Study
 from finet.cli import main
+from finet.results.claims import comparisons
+from finet.results.joining import join
 
 
 @pytest.fixture
@@ -53,3 +55,34 @@ def test_runs_that_disagree_are_refused_with_the_place(run, tmp_path, capsys):
     )
     assert "datasets.others.fingerprints.test" in capsys.readouterr().err
     assert not (tmp_path / "joined").exists()
+
+
+def test_rows_from_different_machines_are_not_paired(run):
+    def margin(*runs):
+        parts = comparisons(join(runs))
+        return parts[parts.comparison == "FiNet Kmeans-K2 - SpeNet"].iloc[0]
+
+    here = Results.load(run("a", methods="SpeNet", seeds=2))
+    there = Results.load(run("b", methods="FiNet Kmeans-K2", seeds=2))
+    assert margin(here, there).note == ""
+
+    del there.run["machines"]  # as an earlier release left it
+    there.run["environment"]["cpu"] = "another processor"
+    assert "not paired" in margin(here, there).note
+
+
+def test_the_finished_part_of_a_study_is_saved_without_training(tiny, run, command, tmp_path):
+    flags = ["--profile", tiny, "--out", tmp_path / "a", "--methods", "SpeNet,Ensemble"]
+    flags += ["--seeds", 2, "-p", "epochs", 2, "--save-finished"]
+    assert "no finished score" in command("reproduce", *flags, tmp_path / "part", status=2)
+
+    first = Results.load(run("a", methods="SpeNet"))
+    command("reproduce", *flags, tmp_path / "part")
+    part = Results.load(tmp_path / "part")
+    assert (
+        part.scores.equals(first.scores) and part.why_absent("main", "Ensemble") == "not finished"
+    )
+    assert "1 of its 4 rows" in (tmp_path / "part/report.html").read_text("utf-8")
+    assert len(list(tmp_path.glob("a/stages/network/*/stage.json"))) == 1
+    assert Results.load(tmp_path / "a").run == first.run
+    assert "apart" in command("reproduce", *flags, tmp_path / "a", status=2)

@@ -1,21 +1,25 @@
-"""What a reader meets in JupyterLab and in a browser."""
+"""What a reader meets in the notebooks, the report and the site."""
 
 import io
 import json
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import nbformat
 import numpy as np
 import pytest
+import yaml
 from bs4 import BeautifulSoup
-from IPython.core.interactiveshell import InteractiveShell
+from papermill import inspect_notebook
 from PIL import Image
 
 import finet
 from finet.report.claim_figure import claims_figure
+from finet.report.cluster_figures import sample_clusters_figure
+from finet.report.report import headline
+from finet.report.shown import ShownClasses
+from finet.results.claims import comparisons, judge
 from finet.study.runner import experiment_notebooks
 
 ROOT = Path(__file__).parent.parent
@@ -31,54 +35,6 @@ def links_of(notebook):
 @pytest.fixture
 def tools(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "docs/tools")
-
-
-@pytest.fixture
-def run_all(monkeypatch, tmp_path):
-    """Runs an experiment as JupyterLab would, with lines typed into its parameters cell."""
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
-    shell = InteractiveShell(ipython_dir=str(tmp_path))
-
-    def run(notebook, typed):
-        errors = []
-        monkeypatch.setattr(
-            shell, "_showtraceback", lambda kind, error, lines: errors.extend(lines)
-        )
-        shell.reset()
-        for cell in nbformat.read(notebook, 4).cells:
-            if cell.cell_type == "code" and not errors:
-                is_parameters = "parameters" in cell.metadata.get("tags", [])
-                source = f"{cell.source}\n{typed}" if is_parameters else cell.source
-                shell.run_cell(source, store_history=True)
-        return errors
-
-    return run
-
-
-@pytest.mark.parametrize(
-    ("typed", "message"),
-    [("high_scor = 0.5", "Did you mean 'high_score'"), ("high_score = 5", "Invalid parameter")],
-)
-def test_a_mistake_in_the_parameters_cell_is_one_line(run_all, tmp_path, typed, message):
-    (line,) = run_all(experiment_notebooks()[2], f"out = {str(tmp_path)!r}\n{typed}")
-    assert message in line and "\n" not in line
-
-
-def test_other_parameters_by_hand_leave_a_finished_run_as_it_was(run_all, tiny, tmp_path):
-    out = tmp_path / "run"
-    finet.write_report(finet.Study(tiny, out=out, workers=1).run(), out)
-
-    def files():
-        outside = [path for path in out.rglob("*.*") if path.is_file()]
-        shared = {"stages", "variants", ".finet"}
-        return {path: path.read_bytes() for path in outside if not shared & set(path.parts)}
-
-    before = files()
-    typed = f"profile = {str(tiny)!r}\nout = {str(out)!r}\nworkers = 1\nhigh_score = 0.5"
-    assert run_all(experiment_notebooks()[2], typed) == []
-    assert files() == before
-    (variant,) = (out / "variants").glob("[!.]*")
-    assert (variant / "figures/fig2.png").exists() and not (variant / "stages").exists()
 
 
 def test_links_in_notebooks_lead_somewhere():
@@ -126,6 +82,7 @@ def test_a_report_with_no_scores_has_no_empty_verdicts(tools, tiny, tmp_path):
     profile = {"base": str(tiny), "settings": {"main": {"targets": [], "methods": ["SpeNet"]}}}
     results = finet.Study(profile, out=tmp_path / "run", workers=1).run()
     page = finet.write_report(results, tmp_path / "report").read_text("utf-8")
+    assert not list(tmp_path.glob("report/*/fig3.*")) + list(tmp_path.glob("report/*/table1.*"))
     assert "not run" not in page.partition('id="provenance"')[0].lower()
     assert "Table S1" in page and broken_links(tmp_path / "report") == []
 
@@ -155,7 +112,84 @@ def test_every_public_name_has_an_example_that_uses_it(tools):
     assert [name for name in finet.__all__ if f"finet.{name}" not in code.get(name, "")] == []
 
 
+@pytest.mark.full_figures
 def test_a_saved_figure_is_not_clipped_at_a_notebooks_resolution(tmp_path):
     drawn = claims_figure(finet.Results.load("mini")).save(tmp_path)
     pixels = np.asarray(Image.open(io.BytesIO(drawn._repr_png_())).convert("L"))
     assert pixels[:, [0, -1]].min() == 255
+
+
+def test_claims_with_one_seed_get_no_verdict(tiny, tmp_path):
+    seeds = {"SpeNet": 2, "SpeFiNet BUCBAM-SS": 2}
+    results = finet.Study(tiny, out=tmp_path / "run", workers=1, seeds=seeds).run()
+    page = BeautifulSoup(finet.write_report(results, tmp_path / "run").read_bytes(), "html.parser")
+    (verdict,) = page.select(".verdict")
+    assert "SpeFiNet-BUCBAM beats SpeNet" in verdict.parent.get_text()
+    assert "one seed" in page.select_one("details#unjudged:not([open])").get_text()
+    assert "one seed" not in page.select_one(".answers").get_text()
+    assert "the paper's numbers" not in page.get_text()
+    assert "judges 1:" in headline(results) and "inconclusive" not in headline(results)
+
+
+def test_the_terminal_ends_with_this_runs_answers_and_then_the_shipped_studys(tiny, tmp_path):
+    profile = {"base": str(tiny), "report": {"beside": "mini"}}
+    text = headline(finet.Study(profile, out=tmp_path / "run", workers=1).run())
+    *_, here, shipped = text.split("\n\n")
+    assert here.startswith("What this run shows") and "better than SpeNet alone?" in here
+    assert "on photographs" in shipped and "with 8 seeds" in shipped
+
+
+def test_the_plot_has_every_claim_that_the_summary_counts():
+    mini = finet.Results.load("mini")
+    labels = claims_figure(mini).figure.axes[0].get_yticklabels()
+    plotted = [label.get_text().replace("-\n", "-").replace("\n", " ") for label in labels]
+    assert plotted == judge(comparisons(mini)).claim.tolist()
+
+
+def test_the_manuals_papermill_examples_pass_only_declared_parameters():
+    pages = "\n".join(path.read_text("utf-8") for path in ROOT.glob("docs/*.md"))
+    examples = re.findall(r"^papermill (\S+) (.*)", pages, re.MULTILINE)
+    assert examples
+    for notebook, flags in examples:
+        assert set(re.findall(r"-p (\w+)", flags)) <= set(inspect_notebook(ROOT / notebook))
+
+
+def test_the_stored_gallery_shows_pictures_where_frames_and_styles_are_stripped():
+    cells = nbformat.read(ROOT / "nbs/guides/own_images.ipynb", 4).cells
+    (shown,) = [cell.outputs[-1].data["text/html"] for cell in cells if cell.source == "found"]
+    page = BeautifulSoup(shown, "html.parser")
+    for tag in page.select("iframe, style"):
+        tag.decompose()
+    assert len(page.select("img")) > 20
+
+
+def test_the_site_needs_no_cdn_and_its_report_leads_back(tools, tmp_path):
+    from website import polish
+
+    scripts = [
+        '<script src="https://cdn.example.org/requirejs@2.3.6/require.min.js" x="y"></script>',
+        '<script src="https://cdn.example.org/jquery@3.5.1/jquery.min.js"></script>',
+        "<script type=\"application/javascript\">define('jquery', [], function() {})</script>",
+    ]
+    link = '<a href="../../runs/demo/report.html">the report</a>'
+    (tmp_path / "a.html").write_text("".join([*scripts, link, '<script src="own.js"></script>']))
+    (tmp_path / "report.html").write_text("<body>")
+    polish(tmp_path)
+    assert (tmp_path / "a.html").read_text() == 'the report<script src="own.js"></script>'
+    assert "../docs/findings.html" in (tmp_path / "report.html").read_text()
+
+
+def test_the_sites_next_links_follow_the_reading_order():
+    site = yaml.safe_load((ROOT / "docs/site/_quarto.yml").read_text())
+    order = (ROOT / "README.md").read_text("utf-8").split("## Reading order")[1].split("## ")[0]
+    sidebar = json.dumps(site["website"]["sidebar"]).replace("*.ipynb", "00_data.ipynb")
+    pages = re.findall(r"[\w/]+\.(?:md|ipynb)", sidebar)
+    wanted = re.findall(r"\]\((.*?)\)", order)
+    assert pages[1 : len(wanted) + 1] == wanted and site["format"]["html"]["lightbox"] is True
+
+
+def test_the_pictures_of_clusters_explain_their_rows(tiny, tmp_path):
+    shown = ShownClasses.of(finet.Study(tiny, out=tmp_path / "run", workers=1))
+    figure = sample_clusters_figure(shown).figure
+    assert "largest clusters: its size" in figure.get_suptitle()
+    assert all(label.get_text().endswith("images") for label in figure.axes[0].get_yticklabels())

@@ -17,7 +17,7 @@ from finet.pipeline.keys import LEFT_OUT, schema_key, splitter_key
 from finet.pipeline.networks import TrainedNetwork
 from finet.report.cluster_figures import examples_figure
 from finet.split.kmeans import KMeansSplit
-from finet.study import disk
+from finet.study import disk, status
 from finet.study.collect import collect, train_networks
 from finet.study.plan import plan
 from finet.study.study import Study
@@ -221,7 +221,7 @@ def test_no_network_of_the_demo_trains_on_an_unseen_digit():
     packs = [
         pack for network in among(study.stages(), TrainedNetwork) for pack in network.labels.packs()
     ]
-    seen = {name for pack in packs for name in pack.images.classes}
+    seen = {digit for pack in packs for name in pack.images.classes for digit in name.split("+")}
     assert (
         seen == set("0123456")
         and study.data["UNSEEN"].train.classes == ["7", "8", "9"]
@@ -271,3 +271,29 @@ def test_regimes_that_a_parameter_makes_identical_are_not_compared():
     with pytest.warns(FinetWarning, match="epochs-2 is now the same as main"):
         study = Study("demo", epochs=10)
     assert study.profile.report.regimes == ["main", "decay-low"]
+
+
+def test_the_time_left_does_not_judge_probes_by_the_pace_of_training(tiny, monkeypatch):
+    study, clock = opened(tiny, steps=1, methods="SpeNet,Ensemble"), SimpleNamespace(now=0)
+    monkeypatch.setattr(status, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    shown = status.Status(study, notebooks=9)
+    spenet, ensemble = study.trials
+
+    def after(seconds, stages):
+        study.compute(stages)
+        clock.now += seconds
+        return shown.time_left(0)
+
+    assert after(600, spenet.networks) == "10 min to train"
+    assert after(600, ensemble.networks) is None
+    assert after(20, spenet.probes.values()) == "about 20 s left"
+
+
+def test_one_setting_of_a_profile_can_be_chosen():
+    study = Study("demo", setting="deep", methods="SpeNet")
+    assert {trial.pipeline.name for trial in study.trials} == {"deep"}
+    assert Study("demo", setting="main,decay-low").profile.report.regimes == ["main", "decay-low"]
+
+
+def test_a_pool_can_be_shown_by_the_name_of_a_class_that_it_holds():
+    assert Study("demo", figure_classes="2,digit 4,0+3").figure_classes() == [2, 1, 0]

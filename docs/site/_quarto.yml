@@ -13,7 +13,7 @@ format:
     from: markdown+gfm_auto_identifiers+lists_without_preceding_blankline-citations-smart-implicit_figures
     html-math-method: mathml  # which browsers draw by themselves
     code-overflow: wrap
-    lightbox: auto
+    lightbox: true
 
 website:
   title: finet
@@ -26,12 +26,15 @@ website:
       - text: Overview
         href: index.md
       - nbs/index.ipynb
-      - docs/findings.md
-      - text: The report on photographs
-        href: mini/report.html
-      - docs/glossary.md
       - section: The experiments
         contents: nbs/experiments/*.ipynb
+      - docs/findings.md
+      - section: The method's code
+        contents:
+          - nbs/lib/split/bucbam.ipynb
+          - nbs/lib/transfer/fusion.ipynb
+          - nbs/lib/transfer/probe.ipynb
+          - nbs/lib/results/intervals.ipynb
       - section: Use it
         contents:
           - docs/own-images.md
@@ -45,6 +48,7 @@ website:
           - docs/full-scale.md
       - section: Reference
         contents:
+          - docs/glossary.md
           - docs/api.md
           - docs/parameters.md
           - docs/profiles.md
@@ -54,3 +58,5 @@ website:
           - docs/notebooks.md
       - section: The library
         contents: nbs/lib/**
+      - text: The report on photographs
+        href: mini/report.html

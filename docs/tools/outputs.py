@@ -17,6 +17,7 @@ from finet.cli import main
 from finet.study.runner import experiment_notebooks, run_notebook
 
 ROOT = Path(__file__).parents[2]
+REPORT = "../../runs/demo/report.html"
 
 
 def shows_something(path: Path) -> bool:
@@ -27,7 +28,8 @@ def shows_something(path: Path) -> bool:
     return any(body and isinstance(body[-1], ast.Expr) for body in bodies)
 
 
-def keep_outputs(source: Path, executed: Path) -> None:
+def keep_outputs(source: Path, executed: Path, places: dict[str, str]) -> None:
+    """`places` turns the paths in the outputs into those that a reader's own run would show."""
     notebook, ran = (
         nbformat.read(source, 4),
         {cell.id: cell for cell in nbformat.read(executed, 4).cells},
@@ -36,11 +38,15 @@ def keep_outputs(source: Path, executed: Path) -> None:
         cell.outputs = [output for output in ran[cell.id].outputs if output.get("name") != "stderr"]
         for output in [output for output in cell.outputs if "execution_count" in output]:
             output.execution_count = None
-    nbformat.write(notebook, source)
+    text = nbformat.writes(notebook)
+    for there, here in places.items():
+        text = text.replace(there, here)
+    source.write_text(text + "\n", "utf-8")
 
 
 if __name__ == "__main__":
     os.environ.pop("MPLBACKEND", None)
+    os.environ["FINET_QUIET"] = "1"
     demo = Path(os.environ.get("FINET_RUNS", "runs"), "demo")
     wanted = [Path(name).resolve() for name in sys.argv[1:]] or sorted(
         ROOT.glob("nbs/**/[!.]*.ipynb")
@@ -49,9 +55,10 @@ if __name__ == "__main__":
     if experiments and main(["reproduce", "--out", str(demo)]):
         sys.exit(1)
     for path in experiments:
-        keep_outputs(path, demo / "notebooks" / path.name)
+        keep_outputs(path, demo / "notebooks" / path.name, {"../report.html": REPORT})
         shutil.copy(demo / "figures/fig1.png", ROOT / "docs/img/demo.png")
     with TemporaryDirectory() as folder:
+        os.environ["FINET_RUNS"] = folder
         for path in [
             p
             for p in wanted
@@ -59,4 +66,4 @@ if __name__ == "__main__":
         ]:
             print(path.relative_to(ROOT), flush=True)
             run_notebook(path, Path(folder, path.name), {})
-            keep_outputs(path, Path(folder, path.name))
+            keep_outputs(path, Path(folder, path.name), {os.path.relpath(folder): "../../runs"})

@@ -23,6 +23,14 @@ from finet import Results, write_report
 ROOT = Path(__file__).parents[2]
 STAGED, SITE = ROOT / "_proc", ROOT / "_site"
 
+# Quarto loads jQuery and require.js from a CDN for any HTML output, in case it is a widget.
+_FOR_WIDGETS = re.compile(
+    r"""<script src="https://[^"]*(?:jquery|require)[^>]*></script>"""
+    r"""|<script[^>]*>define\('jquery'.*?</script>"""
+)
+_INTO_A_RUN = re.compile(r"""<a href="\.\./\.\./runs/[^"]*">(.*?)</a>""")  # which only a clone has
+_WAY_BACK = '<p><a href="../docs/findings.html">Back to the findings and the manual</a></p>'
+
 
 def _is_long_list_of_imports(source: str) -> bool:
     imports = [isinstance(line, ast.Import | ast.ImportFrom) for line in ast.parse(source).body]
@@ -71,6 +79,17 @@ def stage(folder: Path) -> None:
             stage_notebook(notebook, staged)
 
 
+def polish(site: Path) -> None:
+    """Mend what Quarto and the report cannot know."""
+    for path in site.rglob("*.html"):
+        page = path.read_text("utf-8")
+        page = _FOR_WIDGETS.sub("", page)
+        page = _INTO_A_RUN.sub(r"\1", page)
+        if path.name == "report.html":
+            page = page.replace("<body>", f"<body>\n{_WAY_BACK}", 1)
+        path.write_text(page, "utf-8")
+
+
 if __name__ == "__main__":
     for folder in (STAGED, SITE):
         shutil.rmtree(folder, ignore_errors=True)
@@ -78,6 +97,7 @@ if __name__ == "__main__":
     write_report(Results.load("mini"), STAGED / "mini")
     subprocess.run([*(sys.argv[1:] or ["quarto"]), "render", STAGED, "--quiet"], check=True)
     (STAGED / "_site").rename(SITE)
+    polish(SITE)
     if broken := broken_links(SITE):
         sys.exit("\n".join(["Broken links:", *broken]))
     print(f"Open {SITE / 'index.html'}. For search, serve it: python -m http.server -d _site")

@@ -36,6 +36,7 @@ class DataSpec(Schema):
     path_column: str | None = None  # of a list, where its heading is not a usual one
     label_column: str | None = None
     prefer: str | None = None  # a built-in with the same classes, used where it is on disk
+    pools: dict[str, list[str]] | None = None  # new classes, each made of several
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

@@ -4,14 +4,14 @@
 
 # %% auto #0
 __all__ = ['CPU', 'device_fault', 'parse_device', 'pick_device', 'numbered', 'on_device', 'synchronise', 'free_memory',
-           'device_name', 'cores', 'limit_threads', 'thread_pool', 'environment']
+           'device_name', 'cores', 'limit_threads', 'thread_pool', 'machine_name', 'environment']
 
 # %% ../../nbs/lib/core/devices.ipynb #9aca8672
 import os
 import platform
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -136,6 +136,11 @@ def thread_pool(tasks: int, device: torch.device) -> Iterator[ThreadPoolExecutor
             pool.shutdown(wait=not interrupted, cancel_futures=sys.exception() is not None)
 
 # %% ../../nbs/lib/core/devices.ipynb #ddc01870
+def machine_name(environment: Mapping[str, Any]) -> str:
+    """What did the arithmetic in an `environment`: the GPU's model, or else the CPU's."""
+    return environment["cpu"] if environment["device"] == "CPU" else environment["device"]
+
+
 def environment(device: torch.device) -> dict[str, Any]:
     """The hardware and the package versions."""
     info = Path("/proc/cpuinfo")

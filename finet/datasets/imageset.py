@@ -118,15 +118,14 @@ class ImageSet:
 # %% ../../nbs/lib/datasets/imageset.ipynb #992dcdd4
 @dataclass(frozen=True)
 class Dataset:
-    """A training set and, where there is one, a test set and a validation set, over the same
-    classes.
-    """
+    """A training set, and any test set and validation set over the same classes."""
 
     train: ImageSet
     test: ImageSet | None = None
     valid: ImageSet | None = None
     titles: Mapping[str, str] = field(default_factory=dict)
     eleven_point: bool = False
+    subclasses: Mapping[str, str] = field(default_factory=dict)  # of pooled training images
 
     @property
     def metric(self) -> str:

@@ -82,10 +82,11 @@ def _whatmakes(pipeline: Pipeline) -> list[Network]:
 @baseline("ISM")
 def _ism(pipeline: Pipeline) -> list[Network]:
     classes = len(source_images(pipeline).classes)
-    if classes < 4:
-        raise Unavailable("two halves need at least four classes")
+    if classes < 3:
+        raise Unavailable("two halves need at least three classes")
     places = np.random.RandomState(pipeline.seed).permutation(classes)
-    halves = [np.where(places % 2 == half, places // 2, -1).tolist() for half in (0, 1)]
+    shared = (classes == 3) & (places == 2)
+    halves = [np.where(shared | (places % 2 == half), places // 2, -1).tolist() for half in (0, 1)]
     first, second = (GroupedLabels("half", source_pack(pipeline), half) for half in halves)
     return [
         _in_place_of_spenet(pipeline, "ISM half 1", first),

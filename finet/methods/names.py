@@ -49,6 +49,11 @@ class MethodName:
         return SplitterName.find(self.variant) if self.family in FINER_FAMILIES else None
 
     @property
+    def is_informed(self) -> bool:
+        """Whether its labels come from knowledge that the source does not hold."""
+        return self.family in FINER_FAMILIES and self.variant in ("True", "DINOv2")
+
+    @property
     def is_ours(self) -> bool:
         """Whether it is this package's own, and not from a paper."""
         return self.variant == "Early" or self.stem == "SpeFiNet Turned"
@@ -80,6 +85,8 @@ ROWS = {
 def row_label(method: str) -> str:
     """A method's name for readers. One that the authors did not run says whose it is."""
     name = MethodName.read(method)
+    if name.is_informed:
+        return f"{method} (outside knowledge)"
     if name.stem == "FiNet Turned":
         return f"{method} (Lee et al.)"
     return f"{method} (ours)" if name.is_ours else method

@@ -15,6 +15,7 @@ from ..core.errors import FinetError, unknown
 from .baselines import BASELINES, Method
 from .early import early_classes
 from .edited import edited_labels
+from .informed import dinov2_classes, true_classes
 from .names import FINER_FAMILIES, FROZEN, ROWS, MethodName, in_both_families
 from .turned import turned_network
 from ..pipeline.labels import Labels
@@ -23,8 +24,13 @@ from ..pipeline.pipeline import Pipeline, titled
 from ..pipeline.splits import SplitLabels
 from ..split.registry import FIXED_K, SPLITTERS, SplitterName, prepared
 
-_OTHER_LABELS = {"Early": early_classes, "Labels": edited_labels}
-_GRAPH = "Graph"  # a splitter of the user's may have this name, and then takes its place
+_OTHER_LABELS = {
+    "Early": early_classes,
+    "Labels": edited_labels,
+    "True": true_classes,
+    "DINOv2": dinov2_classes,
+}
+_REPLACEABLE = ("Graph", "True", "DINOv2")  # a user's splitter of the same name takes their place
 _TURNED = "Turned"
 _OTHER_VARIANTS = (*_OTHER_LABELS, _TURNED)
 
@@ -68,7 +74,7 @@ class Registry:
         self._labels: dict[tuple[Pipeline, str], Labels] = {}
         for name, splitter in (splitters or {}).items():
             known = self._find(f"FiNet {name}")
-            _check_own_name(name, taken=known is not None and known.variant != _GRAPH)
+            _check_own_name(name, taken=known is not None and known.variant not in _REPLACEABLE)
             prepared(splitter, seed=0)  # to refuse a wrong one now
             self.splitters[name] = splitter
         for name, method in (methods or {}).items():
@@ -92,7 +98,7 @@ class Registry:
             return None
         if name.variant.upper() in ("", "BUCBAM"):
             return replace(name, variant="BUCBAM-SS")
-        variant = _spelling(name.variant, [*_OTHER_VARIANTS, *self.splitters]) or name.splitter
+        variant = _spelling(name.variant, [*self.splitters, *_OTHER_VARIANTS]) or name.splitter
         return replace(name, variant=str(variant)) if variant else None
 
     def name(self, text: str) -> MethodName:
@@ -111,12 +117,12 @@ class Registry:
         return list(dict.fromkeys(map(self.name, rows)))
 
     def _finer_classes(self, pipeline: Pipeline, name: MethodName) -> Labels:
-        if name.splitter and name.variant not in self.splitters:
+        if name.variant in self.splitters:
+            labels = pipeline.split(self.splitters[name.variant])
+            return replace(labels, title=titled(pipeline, name.variant))
+        if name.splitter:
             return split_by_name(pipeline, name.splitter)
-        if name.variant in _OTHER_LABELS:
-            return _OTHER_LABELS[name.variant](pipeline)
-        labels = pipeline.split(self.splitters[name.variant])
-        return replace(labels, title=titled(pipeline, name.variant))
+        return _OTHER_LABELS[name.variant](pipeline)
 
     def _finet(self, pipeline: Pipeline, name: MethodName) -> Network:
         if name.variant == _TURNED:

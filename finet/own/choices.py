@@ -18,7 +18,8 @@ from ..core.schema import Schema
 from ..datasets.supplied import is_path
 from ..nets.architectures import Factory
 from ..nets.features import PENULTIMATE
-from .backbones import DEFAULT_BACKBONE, RESNET, Backbone
+from ..nets.hub import DEFAULT_BACKBONE
+from .backbones import RESNET, Backbone
 from .record import FeatureChoice, Record, SplitterChoice
 from ..split.registry import prepared, splitter_named
 

@@ -18,7 +18,7 @@ import pandas as pd
 from ..core.files import write_text
 from ..core.sheets import write_sheet
 from ..core.store import STAGES
-from .gallery import GALLERY, MOST_PICTURES, Gallery
+from .gallery import GALLERY, MOST_PICTURES, Gallery, preview
 from .groups import Groups
 from .image_cache import THUMBNAIL, open_cache
 from .subgroups import SUBGROUPS
@@ -51,10 +51,16 @@ class FinerClasses(Groups):
             gallery = Gallery(self, picture, self.suspects, self.subgroups, self.wrong)
             return gallery.page(most, originals)
 
+    def _preview(self) -> str:
+        """For a viewer that drops the frame, and with it the style that hides this."""
+        with open_cache(self.out / CACHE) as cache:
+            return preview(self, lambda row: cache.get(THUMBNAIL, self.contents[row]))
+
     def _repr_html_(self) -> str:
         page = html.escape(self._page(most=400))
         frame = f'title="Finer classes" width="100%" height="600" srcdoc="{page}"'
-        return f"<div><iframe {frame}></iframe></div>"
+        hide = "<style>.finet-preview { display: none; }</style>"
+        return f"<div><iframe {frame}></iframe>{hide}{self._preview()}</div>"
 
     def _originals(self) -> str | None:
         """The address of the images' folder, from the gallery."""

@@ -21,6 +21,7 @@ from ..datasets.imageset import Dataset, ImageSet
 from ..datasets.lists import Columns
 from ..datasets.own import image_folders, locate_parts, read_own
 from ..datasets.packed import fingerprint
+from ..datasets.pooling import pooled
 from ..nets.architectures import Architecture
 from .packs import FINGERPRINTS, PackStage, square_for
 
@@ -68,7 +69,7 @@ def select(name: str, dataset: Dataset, spec: DataSpec, data: Path) -> Dataset:
         raise FinetError(f"These classes of {name} have no training image: {names}.")
     for part in filter(None, (dataset.train, dataset.test)):
         part.check_present()
-    return dataset
+    return pooled(dataset, spec.pools) if spec.pools else dataset
 
 # %% ../../nbs/lib/pipeline/data.ipynb #0c478cc9
 class Data:

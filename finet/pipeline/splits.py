@@ -62,9 +62,13 @@ class SplitLabels(FeatureLabels):
     def settings(self) -> dict[str, Any]:
         return self._splitter_key
 
+    def points(self, store: Store) -> np.ndarray:
+        """What the splitter is given."""
+        return self.features.read(store)
+
     def build(self, store: Store) -> Facts:
         splitter, classes = deepcopy(self.splitter), self.pack.classes(store)
-        labels = split_with(splitter, self.features.read(store), classes, store.device)
+        labels = split_with(splitter, self.points(store), classes, store.device)
         if isinstance(splitter, Bucbam):
             self._save_steps(store, splitter)
         count = classes.max() + 1

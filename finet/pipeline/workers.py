@@ -8,6 +8,7 @@ __all__ = ['worker_devices', 'helpers', 'compute']
 # %% ../../nbs/lib/pipeline/workers.ipynb #1d7a7360
 import os
 import pickle
+import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,7 +22,7 @@ from ..config.parameters import Options
 from ..core.code import pack_for_sending
 from ..core.devices import cores, limit_threads, on_device
 from ..core.processes import child
-from ..core.progress import progress, say
+from ..core.progress import progress, say, speaks_on_stdout
 from ..core.store import Stage, Store, finish_each, work_through
 from .networks import TrainedNetwork
 from .packs import PackStage
@@ -72,7 +73,9 @@ def helpers(
             devices = []
         for device in devices:
             command = [sys.executable, "-c", _HELPER, str(task), str(device)]
-            running.enter_context(child(command, env={"FINET_QUIET": "bars"} | dict(os.environ)))
+            environment = {"FINET_QUIET": "bars"} | dict(os.environ)
+            errors = subprocess.STDOUT if speaks_on_stdout() else None
+            running.enter_context(child(command, env=environment, stderr=errors))
         yield
 
 # %% ../../nbs/lib/pipeline/workers.ipynb #7f9f5df3

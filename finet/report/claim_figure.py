@@ -15,6 +15,7 @@ from matplotlib.lines import Line2D
 
 from .style import WIDTH, notice, picture
 from ..results.claims import comparisons, judge
+from ..results.intervals import Estimate
 from ..results.results import Results
 
 _COLOURS = {"holds": "#0072B2", "fails": "#D55E00", "inconclusive": "#555555"}
@@ -22,22 +23,33 @@ _PUBLISHED: dict[str, Any] = {"marker": "D", "color": "#E69F00", "markersize": 3
 
 # %% ../../nbs/lib/report/claim_figure.ipynb #33cf5d6e
 def tally(results: Results) -> str:
-    """How the paper's claims fared, as a sentence."""
+    """How the paper's claims fared, in a sentence or two."""
     claims = judge(comparisons(results))
-    findings = claims.finding[~claims.claim.str.startswith(("Not in the paper", "Ours"))]
+    claims = claims[~claims.claim.str.startswith(("Not in the paper", "Ours"))]
+    findings = claims.finding[claims.seeds > 1]
     counts = {
         "confirmed": (findings == "holds").sum(),
         "contradicted": (findings == "fails").sum(),
         "with no clear gain": findings.str.startswith("no ").sum(),
         "left open for want of seeds or test images": findings.str.startswith("too few").sum(),
-        "not run": (findings == "not run").sum(),
     }
     listed = ", ".join(f"{count} {words}" for words, count in counts.items() if count)
-    return f"The paper's {len(findings)} claims, on {results.profile.name}: {listed}."
+    judged = f"{len(findings)}: {listed}" if listed else "none"
+    text = f"Of the paper's {len(claims)} claims, {results.profile.name} judges {judged}."
+    if unjudged := len(claims) - len(findings):
+        text += f" It has too few seeds or methods for {unjudged}."
+    return text
 
 # %% ../../nbs/lib/report/claim_figure.ipynb #57cbe6df
 def _draw_claim(axes: Any, place: int, weakest: Any, parts: pd.DataFrame) -> None:
     colour = _COLOURS[weakest.verdict]
+    if weakest.comparison.startswith("variance"):
+        margin = Estimate(weakest.margin, weakest.low, weakest.high, weakest.seeds)
+        behind = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+        style = {"ha": "center", "va": "center", "fontsize": 7, "color": colour, "bbox": behind}
+        text = f"{margin} % of variance"
+        axes.text(0.5, place, text, transform=axes.get_yaxis_transform(), **style)
+        return
     measured, above = place + 0.14, place - 0.2
     axes.plot(parts.published_margin, [above] * len(parts), **_PUBLISHED)
     axes.plot(parts.margin, [measured] * len(parts), "|", color="#999999", markersize=6)
@@ -56,7 +68,7 @@ def _key(axes: Any, with_one_seed: bool) -> None:
     }
     if with_one_seed:
         hollow = Line2D([], [], marker="o", color=grey, markerfacecolor="white", linestyle="")
-        handles["Measured with one seed: no interval"] = hollow
+        handles["Measured with one seed: no interval, and no verdict"] = hollow
     axes.figure.legend(handles.values(), handles, loc="outside upper center", ncols=2)
 
 # %% ../../nbs/lib/report/claim_figure.ipynb #6acf0ed4
@@ -64,8 +76,9 @@ def _key(axes: Any, with_one_seed: bool) -> None:
 def claims_figure(results: Results) -> Figure:
     """Each claim's margins, in points of average score."""
     parts = comparisons(results)
-    parts = parts[~parts.comparison.str.startswith("variance")]
-    claims = judge(parts).query("seeds > 0")
+    every = judge(parts)
+    judged = every[every.seeds > 1]
+    claims = pd.concat([judged, every[every.seeds == 1]])
     if claims.empty:
         return notice("This run compares no two methods.")
     figure = Figure((WIDTH, 1.0 + 0.33 * len(claims)))
@@ -77,8 +90,10 @@ def claims_figure(results: Results) -> Figure:
     axes.set_yticks(range(len(claims)), [fill(claim, 44) for claim in claims.claim], fontsize=7)
     axes.set(xlabel=f"Margin in points, on {results.profile.name}", ylim=(len(claims) - 0.5, -0.5))
     findings = axes.secondary_yaxis("right")
-    findings.set_yticks(range(len(claims)), [fill(text, 16) for text in claims.finding], fontsize=7)
-    for label, verdict in zip(findings.get_yticklabels(), claims.verdict, strict=True):
+    findings.set_yticks(range(len(judged)), [fill(text, 16) for text in judged.finding], fontsize=7)
+    if 0 < len(judged) < len(claims):
+        axes.axhline(len(judged) - 0.5, color="black", linewidth=0.6, linestyle="--")
+    for label, verdict in zip(findings.get_yticklabels(), judged.verdict, strict=True):
         label.set_color(_COLOURS[verdict])
     for side in (axes, findings):
         side.tick_params(axis="y", length=0)

@@ -28,7 +28,7 @@ def show_images(axes: Any, sheet: np.ndarray) -> None:
 
 def _cluster_grid(shown: ShownClasses, classes: int, typical: bool) -> Figure:
     views = dict(list(shown.views.items())[:classes])
-    figure, rng = Figure((WIDTH, 0.3 + 1.3 * len(views))), np.random.default_rng(0)
+    figure, rng = Figure((WIDTH, 0.55 + 1.2 * len(views))), np.random.default_rng(0)
     grid = figure.subplots(len(views), 3, squeeze=False)
     for line, (label, view) in zip(grid, views.items(), strict=True):
         for axes, labels in zip(line, shown.labels.values(), strict=True):
@@ -38,13 +38,14 @@ def _cluster_grid(shown: ShownClasses, classes: int, typical: bool) -> Figure:
             show_images(
                 axes, mosaic([[shown.image(row) for row in rows[:5]] for rows in clusters], (3, 5))
             )
-            axes.set_yticks(
-                48 + 100 * np.arange(len(clusters)), [len(rows) for rows in clusters], fontsize=7
-            )
+            sizes = [f"{len(rows):,}\nimages" for rows in clusters]
+            axes.set_yticks(48 + 100 * np.arange(len(clusters)), sizes, fontsize=6.5)
             axes.tick_params(length=0, pad=2)
         line[0].set_ylabel(shorten(shown.name(label), 18), fontweight="bold")
     for axes, name in zip(grid[0], shown.labels, strict=True):
         axes.set_title(name)
+    chosen = "its five most typical images" if typical else "five of its images, drawn at random"
+    figure.suptitle(f"Each row is one of a class's three largest clusters: its size, and {chosen}")
     return figure
 
 

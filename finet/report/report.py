@@ -18,7 +18,8 @@ from ..config.profile import TABLES
 from ..core.files import Damaged, read_json, reserve, write_text
 from ..core.formats import TABLES_FOLDER, Panel, Table, panel_html, write_frame
 from ..methods.names import ROWS, row_label
-from .answers import answers, shipped_beside
+from .answers import MAIN_QUESTIONS, answers, main_answers, shipped_beside
+from .ceiling import ceiling_figure, ceiling_table, has_ceiling
 from .claim_figure import claims_figure, tally
 from .cluster_figures import cluster_statistics_figure
 from .layers import layer_table
@@ -30,6 +31,7 @@ from .tables import dataset_table, score_table, table_methods
 from ..results.claims import comparisons, judge
 from ..results.intervals import Estimate
 from ..results.results import Results
+from ..results.runs import holds_another, make_room, signature_of
 from ..results.storage import REPORT, RUN
 
 _CLAIMS, _COMPARISONS = "claims.csv", "comparisons.csv"
@@ -46,9 +48,10 @@ _TITLES = {
     "fig_s4": "Figure S4: typical images",
     "fig_s5": "Figure S5: maps of the classes",
     "regimes": "When finer classes help",
+    "ceiling": "What better finer classes would give",
     "sensitivity": "BUCBAM's sensitivity",
 }
-_OF_SCORES = ("fig3", "fig_s2", "regimes")
+_OF_IMAGES = ("fig1", "fig2", "fig8", "fig_s1", "fig_s4", "fig_s5")
 _CAPTIONS = {
     "claims": "Right of the line, a claim points the right way. It holds if its whole interval "
     "lies there.",
@@ -69,20 +72,23 @@ _CAPTIONS = {
     "cluster.",
     "regimes": "Scores, and the gain over the Ensemble, against the share of SpeNet's variance "
     "that lies between classes.",
+    "ceiling": "The gain over the Ensemble, against the agreement of the second network's labels "
+    "with the true subclasses.",
     "sensitivity": "BUCBAM's finer classes a class, as one parameter at a time leaves the "
     "profile's value (dotted).",
 }
 
 # %% ../../nbs/lib/report/report.ipynb #323a138c
 def _measured(row: Any) -> str:
-    return str(Estimate(row.margin, row.low, row.high, row.seeds)) if row.seeds else "none"
+    unit = " % of variance" if row.comparison.startswith("variance") else ""
+    return f"{Estimate(row.margin, row.low, row.high, row.seeds)}{unit}" if row.seeds else "none"
 
 
 def claims_table(results: Results) -> Table:
-    """Each claim with its published margin, ours, and the verdict."""
-    claims = judge(comparisons(results))
-    measured = claims.apply(_measured, axis=1)
-    measured[claims.comparison.str.startswith("variance") & (claims.seeds > 0)] += " % of variance"
+    """Each claim that has the seeds for a verdict, with its published margin and ours."""
+    every = judge(comparisons(results))
+    claims = every[every.seeds > 1]
+    measured = [_measured(claim) for claim in claims.itertuples()]
     columns = {
         "Claim": claims.claim,
         "Published margin": claims.published_margin,
@@ -94,7 +100,11 @@ def claims_table(results: Results) -> Table:
     caption = f"Verdicts for the profile {results.profile.name}. "
     caption += "A claim with several comparisons shows the one with the worst verdict."
     panel = Panel.plain("", pd.DataFrame(columns), left=(0, 1, 2, 5))
-    return Table("claims", caption, claims, [panel])
+    unjudged = len(every) - len(claims)
+    notes = (
+        [f"{unjudged} more claims have one seed or none, and so no verdict."] if unjudged else []
+    )
+    return Table("claims", caption, every, [panel] if len(claims) else [], notes)
 
 
 def _missing(results: Results) -> list[str]:
@@ -151,13 +161,14 @@ def _belongs(path: Path, results: Results, out: Path) -> bool:
 def _figures(results: Results, out: Path) -> list[dict[str, Any]]:
     """Draw the figures of the scores, and gather them with this run's figures of images."""
     pictures = [
-        claims_figure(results),
-        averages_figure(results),
-        cluster_count_figure(results),
-        regime_figure(results),
         cluster_statistics_figure(results.run["clusters"]),
         sensitivity_figure(results.run["sensitivity"]),
     ]
+    if not results.scores.empty:
+        of_scores = (claims_figure, averages_figure, cluster_count_figure, regime_figure)
+        pictures += [draw(results) for draw in of_scores]
+    if has_ceiling(results):
+        pictures.append(ceiling_figure(results))
     drawn = {picture.save(out).stem for picture in pictures}
     figures = []
     for stem, caption in _CAPTIONS.items():
@@ -169,15 +180,16 @@ def _figures(results: Results, out: Path) -> list[dict[str, Any]]:
 
 # %% ../../nbs/lib/report/report.ipynb #c0a8b5c0
 def _opening(results: Results) -> dict[str, Any]:
-    return {"answers": Markup(answers(results, alone=True)._repr_html_()), "tally": tally(results)}
+    questions = [question for question in MAIN_QUESTIONS if question.text in main_answers(results)]
+    found = answers(results, questions, alone=True)
+    return {"answers": Markup(found._repr_html_()), "tally": tally(results)}
 
 
 def _shipped_study(results: Results) -> dict[str, Any] | None:
     shipped = shipped_beside(results)
     if shipped is None:
         return None
-    found = answers(shipped).by_question
-    measured = {question: next(iter(by_source.values())) for question, by_source in found.items()}
+    measured = main_answers(shipped)
     plot = {
         "stem": "shipped-claims",
         "title": f"The claims' margins on {shipped.profile.name}",
@@ -187,26 +199,42 @@ def _shipped_study(results: Results) -> dict[str, Any] | None:
     return {"profile": shipped.profile, "answers": measured, "tally": tally(shipped), "plot": plot}
 
 # %% ../../nbs/lib/report/report.ipynb #cdda0ada
-def write_report(results: Results, out: Path | str) -> Path:
-    """Write the tables, the score figures, the verdicts and `report.html` under `out`."""
-    out = Path(out).expanduser()
-    reserve(out, REPORT_FILES)
-    tables = [score_table(results, stem) for stem in TABLES]
-    tables += [dataset_table(results.run["datasets"]), layer_table(results)]
+def _make_room(results: Results, out: Path) -> None:
+    signature = signature_of(results.scores, results.run)
+    if _lies_in(results, out):
+        return
+    if (out / RUN).exists() and holds_another(out, signature):
+        results.save(out)  # so that the folder still has scores, and they are the report's
+    else:
+        make_room(out, signature)
+
+
+def _tables(results: Results) -> list[Table]:
+    datasets = dataset_table(results.run["datasets"])
+    if results.scores.empty:
+        return [datasets]
+    tables = [*(score_table(results, stem) for stem in TABLES), datasets, layer_table(results)]
     tables += [regime_table(results), rival_table(results)]
-    for table in tables:
-        table.save(out)
-    write_text(out / TABLES_FOLDER / "rows.tex", results.latex())
+    return [*tables, ceiling_table(results)] if has_ceiling(results) else tables
+
+# %% ../../nbs/lib/report/report.ipynb #0bc55479
+def write_report(results: Results, out: Path | str) -> Path:
+    """Write the tables, the score figures, the verdicts and `report.html` under `out`.
+
+    If `out` holds another run or its report, that one first moves into `variants/`, whole.
+    """
+    out, scored = Path(out).expanduser(), not results.scores.empty
+    reserve(out, REPORT_FILES)
+    _make_room(results, out)
+    tables = [table.save(out) for table in _tables(results)]
+    if scored:
+        write_text(out / TABLES_FOLDER / "rows.tex", results.latex())
     parts = comparisons(results)
     claims = judge(parts)
     write_frame(out / _CLAIMS, claims)
     write_frame(out / _COMPARISONS, parts)
     figures = _figures(results, out)
     shown = {figure["stem"] for figure in figures}
-    scored = not results.scores.empty
-    if not scored:  # as with the profile `pictures`, whose page then opens on them
-        tables = [table for table in tables if table.stem == "table_s1"]
-        figures = [figure for figure in figures if figure["stem"] not in _OF_SCORES]
     return write_page(
         out / REPORT,
         REPORT,
@@ -220,28 +248,37 @@ def write_report(results: Results, out: Path | str) -> Path:
         shipped=_shipped_study(results),
         tables=tables,
         figures=figures,
-        undrawn=[title for stem, title in _TITLES.items() if stem not in shown],
+        undrawn=[_TITLES[stem] for stem in _OF_IMAGES if stem not in shown],
         environment=results.run["environment"],
         settings=json.dumps(results.run["profile"], indent=2, ensure_ascii=False),
         **_details(results, parts),
     )
 
 # %% ../../nbs/lib/report/report.ipynb #073c9444
-def headline(results: Results) -> str:
-    """The main scores of a run, as text for a terminal."""
-    setting, targets = results.profile.table("table1")
+def _short_table(results: Results) -> str:
+    _, targets = results.profile.table("table1")
     frame = score_table(results, "table1").frame.set_index("method")
     table = frame.loc[frame.seeds > 0, [*targets, "avg", "seeds"]]
     if len(table) > 8:
         minor = {*ROWS["table1"], *ROWS["table_s2"]} - {"SpeNet", "Ensemble"}
         table = table[[name not in minor or name.endswith("BUCBAM-SS") for name in table.index]]
     table = table.rename(index=row_label).rename_axis(None)
-    scores = table.to_string(float_format="{:.1f}".format) if len(table) else "No scores."
-    claims = judge(comparisons(results))
-    held, failed, unsure = map(claims.verdict.tolist().count, ("holds", "fails", "inconclusive"))
-    tally = f"Claims: {held} hold, {failed} fail, {unsure} inconclusive"
-    reasons = claims.finding[claims.verdict == "inconclusive"].value_counts()
-    if unsure:
-        tally += f" ({', '.join(f'{reason}: {count}' for reason, count in reasons.items())})"
-    title = f"Profile {results.profile.name}, setting {setting}. {results.profile.note}"
-    return title if results.scores.empty else f"{title}\n\n{scores}\n\n{tally}."
+    return table.to_string(float_format="{:.1f}".format) if len(table) else "No scores."
+
+
+def _in_short(title: str, results: Results) -> str:
+    lines = [f"  {question}\n    {answer}" for question, answer in main_answers(results).items()]
+    return "\n".join([title, *lines, f"  {tally(results)}"])
+
+
+def headline(results: Results) -> str:
+    """The main scores of a run and what they show, as text for a terminal."""
+    profile = results.profile
+    parts = [f"Profile {profile.name}, setting {profile.table('table1')[0]}. {profile.note}"]
+    if not results.scores.empty:
+        title = "What this run shows, in points of average score with 95% intervals:"
+        parts += [_short_table(results), _in_short(title, results)]
+    if shipped := shipped_beside(results):
+        title = f"What the study on photographs found ({shipped.profile.name}, shipped with finet):"
+        parts.append(_in_short(title, shipped))
+    return "\n\n".join(parts)

@@ -191,6 +191,8 @@ def comparisons(results: Results) -> pd.DataFrame:
         for part in parts:
             estimate = part.sample.estimate()
             notes = [part.note or ("" if part.sample else "not run")]
+            if part.sample.unpaired:
+                notes.append("not paired, as the rows come from different machines")
             if estimate.seeds == 1:
                 notes.append("one seed")
             row = {

@@ -7,7 +7,7 @@ __all__ = ['Estimate', 'Sample']
 
 # %% ../../nbs/lib/results/intervals.ipynb #ce8d0920
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -34,26 +34,48 @@ class Estimate(NamedTuple):
             return f"{self.value:+.1f} (one seed)"
         return f"{self.value:+.1f} [{self.low:+.1f}, {self.high:+.1f}]"
 
+# %% ../../nbs/lib/results/intervals.ipynb #a7dc33bb
+class _Spread(NamedTuple):
+    """The variance of a mean over seeds, and its degrees of freedom."""
+
+    variance: float
+    freedom: int
+
+    @classmethod
+    def of(cls, by_seed: Mapping[int, np.ndarray]) -> "_Spread":
+        scores = np.array([values[0] for values in by_seed.values()], float)
+        if len(scores) < 2:
+            return cls(0.0, 1)
+        return cls(scores.var(ddof=1) / len(scores), len(scores) - 1)
+
 # %% ../../nbs/lib/results/intervals.ipynb #fa946a03
 @dataclass(frozen=True)
 class Sample:
     """For each seed, an array of the score followed by its bootstrap replicates."""
 
     by_seed: Mapping[int, np.ndarray]
+    machines: Mapping[int, str] = field(default_factory=dict)  # of each seed, where it is known
+    unpaired: tuple[_Spread, ...] = ()  # of the rows that entered by their means
 
     def __bool__(self) -> bool:
         return bool(self.by_seed)
 
     def __sub__(self, other: "Sample") -> "Sample":
         shared = [seed for seed in self.by_seed if seed in other.by_seed]
-        return Sample({seed: self.by_seed[seed] - other.by_seed[seed] for seed in shared})
+        known = [seed for seed in shared if seed in self.machines and seed in other.machines]
+        crossed = any(self.machines[seed] != other.machines[seed] for seed in known)
+        if shared and (crossed or self.unpaired or other.unpaired):
+            return _unpaired_margin(self, other)
+        margins = {seed: self.by_seed[seed] - other.by_seed[seed] for seed in shared}
+        return Sample(margins, self.machines)
+
+    def _spreads(self) -> list[_Spread]:
+        return [_Spread.of(self.by_seed), *self.unpaired]
 
     def _variances(self) -> tuple[float, float]:
         """The variance of the mean that comes from the seeds, and that from the test images."""
-        values = np.array(list(self.by_seed.values()), float)
-        scores, replicates = values[:, 0], values[:, 1:]
-        from_seeds = scores.var(ddof=1) / len(scores) if len(scores) > 1 else 0.0
-        return from_seeds, replicates.mean(0).var(ddof=1)
+        replicates = np.array(list(self.by_seed.values()), float)[:, 1:]
+        return sum(spread.variance for spread in self._spreads()), replicates.mean(0).var(ddof=1)
 
     def estimate(self) -> Estimate:
         """The mean over the seeds. With no seeds, it is NaN."""
@@ -62,7 +84,8 @@ class Sample:
         count = len(self.by_seed)
         from_seeds, from_images = self._variances()
         variance = from_seeds + from_images
-        freedom = (count - 1) * (variance / from_seeds) ** 2 if from_seeds > 1e-12 else np.inf
+        doubt = sum(spread.variance**2 / spread.freedom for spread in self._spreads())
+        freedom = variance**2 / doubt if from_seeds > 1e-12 else np.inf
         half = float(student.ppf(0.975, freedom) * np.sqrt(variance))
         mean = float(np.mean([values[0] for values in self.by_seed.values()], dtype=float))
         return Estimate(mean, mean - half, mean + half, count)
@@ -82,3 +105,12 @@ class Sample:
             return "no gain beyond two points"
         from_seeds, from_images = self._variances()
         return "too few seeds" if from_seeds > from_images / 2 else "too few test images"
+
+# %% ../../nbs/lib/results/intervals.ipynb #506fdb31
+def _unpaired_margin(first: Sample, second: Sample) -> Sample:
+    """`first - second`, with the seeds of the row that has fewer, and the mean of the other."""
+    fewer, more = sorted([first, second], key=lambda sample: len(sample.by_seed))
+    mean = np.mean(list(more.by_seed.values()), axis=0)
+    sign = 1 if fewer is first else -1
+    margins = {seed: sign * (values - mean) for seed, values in fewer.by_seed.items()}
+    return Sample(margins, unpaired=(*fewer.unpaired, *more._spreads()))

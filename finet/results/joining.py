@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..config.profile import TABLES, Profile
+from ..core.devices import machine_name
 from ..core.errors import FinetError
 from .results import Results
 from .storage import KEYS
@@ -76,9 +77,25 @@ def _joined_profile(runs: Sequence[Results], scores: pd.DataFrame) -> Profile:
 
 def _without_repeats(runs: Sequence[Results], part: str, *keys: str) -> list[Values]:
     rows: dict[tuple, Values] = {}
-    for row in [row for results in runs for row in results.run[part]]:
+    for row in [row for results in runs for row in results.run.get(part, [])]:
         rows.setdefault(tuple(row[key] for key in keys), row)
     return list(rows.values())
+
+
+def _joined_machines(runs: Sequence[Results]) -> Values:
+    """Each row's machine. A run that recorded none is taken to have had one."""
+    joined: Values = {}
+    for results in runs:
+        recorded = results.run.get("machines")
+        for row in results.scores.itertuples():
+            if recorded is None:
+                name = machine_name(results.run["environment"])
+            else:
+                name = recorded.get(row.setting, {}).get(row.method, {}).get(str(row.seed))
+            if name:
+                by_seed = joined.setdefault(row.setting, {}).setdefault(row.method, {})
+                by_seed.setdefault(str(row.seed), name)
+    return joined
 
 
 def _joined_record(runs: Sequence[Results], profile: Profile, scores: pd.DataFrame) -> Values:
@@ -105,8 +122,10 @@ def _joined_record(runs: Sequence[Results], profile: Profile, scores: pd.DataFra
         "networks": _without_repeats(runs, "networks", "key"),
         "absent": absent,
         "environment": environment,
+        "machines": _joined_machines(runs),
         "clusters": clusters,
         "regimes": _without_repeats(runs, "regimes", "setting", "seed"),
+        "agreement": _without_repeats(runs, "agreement", "setting", "method", "seed"),
         "sensitivity": next((run["sensitivity"] for run in showing if run["sensitivity"]), []),
         "warnings": list(dict.fromkeys(warnings)),
         "figure_stamp": showing[0].get("figure_stamp", "none") if showing else "none",

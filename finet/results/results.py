@@ -20,6 +20,7 @@ from ..core.errors import FinetError
 from ..core.formats import Cell, Panel, panel_html, panel_tabular, ranked
 from ..methods.names import row_label
 from .intervals import Sample
+from .runs import make_room, signature_of
 from .storage import KEYS, load_results, save_results
 
 _REFERENCE = "SpeNet"
@@ -93,7 +94,8 @@ class Results(_Scores):
             own = values[rows.seed.to_numpy() == seed]
             if len(own) == len(targets):
                 by_seed[int(seed)] = own.mean(0)
-        return Sample(by_seed)
+        machines = self.run.get("machines", {}).get(setting, {}).get(method, {})
+        return Sample(by_seed, {int(seed): name for seed, name in machines.items()})
 
     def best(self, setting: str | None, stem: str, targets: Sequence[str]) -> str:
         """Of the methods called `stem` plus a K, the best on the probes' hold-outs.
@@ -135,8 +137,10 @@ class Results(_Scores):
         return "\n\n".join(panel.text() for panel in self._panels()) or "No scores."
 
     def save(self, folder: Path | str) -> None:
-        """Write the four files from which `load` restores it."""
-        save_results(Path(folder), self.scores, self.replicates_of(self.scores), self.run)
+        """Write the four files from which `load` restores it. Another run there is kept."""
+        folder, replicates = Path(folder).expanduser(), self.replicates_of(self.scores)
+        make_room(folder, signature_of(self.scores, self.run))
+        save_results(folder, self.scores, replicates, self.run)
 
     @classmethod
     def load(cls, source: Path | str) -> Self:

@@ -14,7 +14,7 @@ from urllib.parse import quote
 import numpy as np
 import pandas as pd
 
-from ..core.devices import environment
+from ..core.devices import environment, machine_name
 from ..core.files import reserve
 from ..core.sheets import write_sheet
 from ..core.store import Stage, among, walk
@@ -29,6 +29,7 @@ from ..pipeline.pipeline import Pipeline, source_features, titled
 from ..pipeline.probes import Collapse
 from ..pipeline.sensitivity import Sensitivity
 from ..pipeline.splits import SplitLabels
+from ..pipeline.truth import truth_agreement
 from ..results.results import Results
 from ..results.storage import COLUMNS, RESULT_FILES
 from ..split.registry import SplitterName
@@ -130,6 +131,17 @@ def train_networks(study: StageGraph, trials: Iterable[Trial]) -> list[Row]:
         rows.append({"network": network.title, "key": network.key} | described)
     return rows
 
+# %% ../../nbs/lib/study/collect.ipynb #3c97ec0f
+def _machines(study: StageGraph) -> dict[str, dict[str, dict[str, str]]]:
+    machines: dict[str, dict[str, dict[str, str]]] = {}
+    for trial in study.trials:
+        for network in among(trial.networks, TrainedNetwork)[:1]:
+            by_seed = machines.setdefault(trial.pipeline.name, {}).setdefault(str(trial.method), {})
+            by_seed[str(trial.pipeline.seed)] = machine_name(
+                study.store.facts(network)["environment"]
+            )
+    return machines
+
 # %% ../../nbs/lib/study/collect.ipynb #0846d2e6
 def shown_split(pipeline: Pipeline, name: str) -> SplitLabels:
     """The labels of one of the splitters in the figures."""
@@ -204,18 +216,33 @@ def _sensitivity(study: StageGraph, used: set[str]) -> list[Row]:
         return study.compute([stage])[0]["rows"]
     return []
 
+# %% ../../nbs/lib/study/collect.ipynb #509b3c85
+def _agreement(study: StageGraph, trial: Trial) -> Row:
+    subclasses = study.data[trial.pipeline.setting.source].subclasses
+    second = trial.networks[-1]
+    if not subclasses or not isinstance(second, TrainedNetwork) or second.recipe.quarter_turns:
+        return {}
+    study.compute([second.labels.pack, second.labels])
+    pack = second.labels.pack.read(study.store)
+    truth = [subclasses[name] for name in pack.names]
+    return truth_agreement(second.labels.read(study.store), pack.labels, truth)
+
+
+def _agreements(study: StageGraph) -> list[Row]:
+    rows = []
+    for trial in study.trials:
+        is_compared = trial.method.family in ("SpeFiNet", "Ensemble") and not trial.method.layer
+        if is_compared and (found := _agreement(study, trial)):
+            rows.append(trial.place | found)
+    return rows
+
 # %% ../../nbs/lib/study/collect.ipynb #c0d4a9c6
 def _scores(study: StageGraph) -> tuple[pd.DataFrame, np.ndarray]:
     study.compute(probe for trial in study.trials for probe in trial.probes.values())
     rows, replicates = [], []
     for trial in study.trials:
-        place = {
-            "setting": trial.pipeline.name,
-            "method": str(trial.method),
-            "seed": trial.pipeline.seed,
-        }
         for target, probe in trial.probes.items():
-            rows.append(place | {"target": target} | study.store.facts(probe))
+            rows.append(trial.place | {"target": target} | study.store.facts(probe))
             replicates.append(probe.replicates(study.store))
     return pd.DataFrame(rows, columns=COLUMNS), np.reshape(replicates, (len(rows), REPLICATES))
 
@@ -242,9 +269,11 @@ def collect(study: StageGraph) -> Results:
         "networks": networks,
         "absent": study.absent,
         "environment": environment(study.device),
+        "machines": _machines(study),
         "clusters": cluster_statistics(study, only=used),
         "regimes": _regimes(study),
         "sensitivity": _sensitivity(study, used),
+        "agreement": _agreements(study),
         "warnings": _warnings(study, stages),
         "figure_stamp": study.figure_stamp(),
     }

@@ -88,6 +88,11 @@ class Example:
             return self._read(network.labels)[: len(classes)]
         return classes
 
+    def subclasses(self) -> np.ndarray | None:
+        """Each source image's true subclass, or None unless the source's classes are pooled."""
+        known = self._study.data[self._trial.pipeline.setting.source].subclasses
+        return np.array([known[name] for name in self.images().names]) if known else None
+
     def untrained_network(self) -> nn.Module:
         """The last network with random weights, and one output for each of `labels()`."""
         network = self._trial.networks[-1]

@@ -8,9 +8,11 @@ __all__ = ['Trial', 'StageGraph']
 # %% ../../nbs/lib/study/graph.ipynb #adefe5c4
 import warnings
 from collections.abc import Iterable, Sequence
+from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import torch
 
@@ -43,6 +45,12 @@ class Trial:
     method: MethodName
     networks: Sequence[Network]
     layers: Sequence[str]
+
+    @property
+    def place(self) -> dict[str, Any]:
+        """Its setting, method and seed, as the results name them."""
+        pipeline = self.pipeline
+        return {"setting": pipeline.name, "method": str(self.method), "seed": pipeline.seed}
 
     @cached_property
     def probes(self) -> dict[str, Probe]:
@@ -163,6 +171,16 @@ class StageGraph:
     def stages(self) -> list[Stage]:
         return [stage for trial in self.trials for stage in trial.stages()]
 
+    @property
+    def trains(self) -> bool:
+        """Whether any network is trained."""
+        return bool(among(self.stages(), TrainedNetwork))
+
+    @property
+    def transfers(self) -> bool:
+        """Whether any setting has a target."""
+        return any(setting.targets for setting in self.profile.settings.values())
+
     def check_inputs(self) -> None:
         """Raise a `FinetError` for a fault in the datasets, the methods or the layers."""
         _check_data(self.profile, self.data)
@@ -198,15 +216,32 @@ class StageGraph:
         compute(self.store, stages, self.devices, self.profile.threads)
         return [self.store.facts(stage) for stage in stages]
 
+    def finished_part(self, out: Path) -> Self:
+        """A copy with only the methods and seeds that are finished, which writes into `out`."""
+        part = copy(self)
+        part.out, part.absent = out, deepcopy(self.absent)
+        part.trials = [trial for trial in self.trials if not self.store.missing(trial.stages())]
+        begun = {(trial.pipeline.name, trial.method) for trial in part.trials}
+        for trial in self.trials:
+            if (trial.pipeline.name, trial.method) not in begun:
+                part.absent.setdefault(trial.pipeline.name, {})[str(trial.method)] = "not finished"
+        count = f"{len(part.trials)} of its {len(self.trials)} rows, counting each seed"
+        part.notes = [*self.notes, f"This is the finished part of a study: {count}."]
+        return part
+
     def figure_classes(self) -> list[int]:
         """The source classes that the figures show: those named, or else the first five."""
         source = self.data[self.pipeline().setting.source]
         by_id = {name: number for number, name in enumerate(source.train.classes)}
+        if source.subclasses:  # a pool can be named by any class that it holds
+            pairs = zip(source.train.names, source.train.labels.tolist(), strict=True)
+            by_id |= {source.subclasses[name]: label for name, label in pairs} | by_id
         known = {source.titles.get(name, name): number for name, number in by_id.items()} | by_id
         named = self.profile.report.figure_classes
         if strays := [name for name in named if name not in known]:
             raise unknown("class in figure_classes", strays[0], known)
-        return list(dict.fromkeys(known[name] for name in named)) or list(by_id.values())[:5]
+        first = range(len(source.train.classes))[:5]
+        return list(dict.fromkeys(known[name] for name in named)) or list(first)
 
     def dataset_names(self) -> list[str]:
         """The sources, and then the targets."""

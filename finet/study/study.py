@@ -12,9 +12,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from ..config.parameters import configure, notebook_parameters, under_papermill
+from ..config.differences import differences
+from ..config.notebook import notebook_parameters, under_papermill
+from ..config.parameters import configure
 from ..config.profile import DataSpec, Profile, without_repeated_regimes
-from ..core.errors import FinetWarning
+from ..core.errors import FinetError, FinetWarning
 from ..core.hardware import describe_device
 from ..core.progress import is_supervised, say
 from ..datasets.catalog import data_folder
@@ -29,11 +31,13 @@ from ..nets.batches import Transform
 from ..nets.own_code import Loss, OwnCode
 from ..pipeline.data import Data
 from ..results.results import Results
+from ..results.runs import holds_another, make_room, room_beside
+from ..results.storage import RUN
 from .collect import collect
 from .example import Example
 from .graph import StageGraph
 from .plan import Plan, plan
-from .variants import reports_on_another, variant_folder
+from .variants import study_signature
 
 # %% ../../nbs/lib/study/study.ipynb #b30607ca
 def _with_datasets(profile: Profile, datasets: Mapping[str, Any]) -> Profile:
@@ -58,6 +62,23 @@ def _with_rows(profile: Profile, rows: list[str]) -> Profile:
 def _source_size(profile: Profile, supplied: Mapping[str, Dataset]) -> int | None:
     source = next(iter(profile.settings.values())).source
     return common_size(supplied[source]) if source in supplied else None
+
+# %% ../../nbs/lib/study/study.ipynb #2175a4b2
+def _changes(parameters: Mapping[str, Any], study: StageGraph) -> list[str]:
+    usual, _ = configure(parameters.get("profile", "demo"))
+    before, now = differences([usual, study.profile])
+    names = [name for name in now if name in before and not name.startswith("report.")]
+    lines = [f"Changed: {name} = {now[name]} (the profile has {before[name]})" for name in names]
+    return lines or [f"Every parameter is as in the profile {usual.name}."]
+
+
+def _choose_folder(study: StageGraph, by_hand: bool) -> None:
+    signature = study_signature(study)
+    if by_hand and (study.out / RUN).exists() and holds_another(study.out, signature):
+        study.out = room_beside(study.out, signature)
+        print(f"The finished run is another, and stays as it is. This one goes to {study.out}")
+    else:
+        make_room(study.out, signature)
 
 # %% ../../nbs/lib/study/study.ipynb #009897c0
 class Study(StageGraph):
@@ -122,10 +143,31 @@ class Study(StageGraph):
             warnings.warn(note, FinetWarning, 2)
 
     def run(self) -> Results:
-        """Compute whatever is missing, write the results into the folder `out`, and return them."""
+        """Compute whatever is missing, write the results into the folder `out`, and return them.
+
+        If `out` holds another run, that one first moves into `variants/`, whole.
+        """
         say(describe_device(self.device))
         self._forget_stages()
-        return collect(self.check())
+        if holds_another(self.out, study_signature(self.check())):
+            self.compute(self.stages())  # so that a study that fails moves nothing
+        make_room(self.out, study_signature(self))
+        return collect(self)
+
+    def save_finished(self, folder: Path | str) -> Results:
+        """Write the scores that are finished so far into another `folder`, and return them.
+
+        Nothing is trained, and the study may be running meanwhile.
+        """
+        folder = Path(folder).expanduser().absolute()
+        if folder.resolve() == self.out.resolve():
+            raise FinetError("The finished part needs a folder apart from the study's own.")
+        self.check_inputs()
+        part = self.finished_part(folder)
+        if not part.trials:
+            raise FinetError(f"{self.out} holds no finished score of this study.")
+        make_room(folder, study_signature(part))
+        return collect(part)
 
     def plan(self) -> Plan:
         """What `run` would do and cost, as `--dry-run` prints it. Nothing is written."""
@@ -139,21 +181,15 @@ class Study(StageGraph):
         name = next((name for name in names if name in running), names[-1])
         return Example(self, self.trial(pipeline, name))
 
-    def _spare_a_finished_run(self, by_hand: bool) -> None:
-        if is_supervised() or not reports_on_another(self.out, self.profile):
-            return
-        if by_hand:
-            self.out = variant_folder(self.out, self.profile)
-            print(f"The finished run has other parameters, and is kept. This goes to {self.out}")
-        else:
-            print("Warning: report.html describes other parameters, until 08_claims has run too.")
-
     @classmethod
     def from_notebook(cls, namespace: Mapping[str, Any]) -> Self:
         """The checked study that an experiment notebook's parameters describe. Pass `globals()`."""
-        with warnings.catch_warnings(record=True) as caught:
-            study = cls(**notebook_parameters(namespace)).check()
-        notes = [f"Warning: {warning.message}" for warning in caught]
-        print(*filter(None, [study.profile.note, describe_device(study.device), *notes]), sep="\n")
-        study._spare_a_finished_run(by_hand=not under_papermill(namespace))
+        with warnings.catch_warnings(record=True, action="always", category=FinetWarning) as caught:
+            parameters = notebook_parameters(namespace)
+            study = cls(**parameters).check()
+        lines = [study.profile.note, *_changes(parameters, study), describe_device(study.device)]
+        lines += [f"Warning: {warning.message}" for warning in caught]
+        print(*filter(None, lines), sep="\n")
+        if not is_supervised():  # `finet reproduce` has made room already
+            _choose_folder(study, by_hand=not under_papermill(namespace))
         return study
