@@ -128,7 +128,7 @@ def test_claims_with_one_seed_get_no_verdict(tiny, tmp_path):
     assert "one seed" in page.select_one("details#unjudged:not([open])").get_text()
     assert "one seed" not in page.select_one(".answers").get_text()
     assert "the paper's numbers" not in page.get_text()
-    assert "judges 1:" in headline(results) and "inconclusive" not in headline(results)
+    assert "10 not judged" in headline(results) and "inconclusive" not in headline(results)
 
 
 def test_the_terminal_ends_with_this_runs_answers_and_then_the_shipped_studys(tiny, tmp_path):

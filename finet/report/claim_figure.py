@@ -23,7 +23,7 @@ _PUBLISHED: dict[str, Any] = {"marker": "D", "color": "#E69F00", "markersize": 3
 
 # %% ../../nbs/lib/report/claim_figure.ipynb #33cf5d6e
 def tally(results: Results) -> str:
-    """How the paper's claims fared, in a sentence or two."""
+    """How the paper's claims fared, as a sentence."""
     claims = judge(comparisons(results))
     claims = claims[~claims.claim.str.startswith(("Not in the paper", "Ours"))]
     findings = claims.finding[claims.seeds > 1]
@@ -32,13 +32,10 @@ def tally(results: Results) -> str:
         "contradicted": (findings == "fails").sum(),
         "with no clear gain": findings.str.startswith("no ").sum(),
         "left open for want of seeds or test images": findings.str.startswith("too few").sum(),
+        "not judged, as they have one seed or none": len(claims) - len(findings),
     }
     listed = ", ".join(f"{count} {words}" for words, count in counts.items() if count)
-    judged = f"{len(findings)}: {listed}" if listed else "none"
-    text = f"Of the paper's {len(claims)} claims, {results.profile.name} judges {judged}."
-    if unjudged := len(claims) - len(findings):
-        text += f" It has too few seeds or methods for {unjudged}."
-    return text
+    return f"The paper's {len(claims)} claims, on {results.profile.name}: {listed}."
 
 # %% ../../nbs/lib/report/claim_figure.ipynb #57cbe6df
 def _draw_claim(axes: Any, place: int, weakest: Any, parts: pd.DataFrame) -> None:

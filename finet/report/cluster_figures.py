@@ -45,7 +45,8 @@ def _cluster_grid(shown: ShownClasses, classes: int, typical: bool) -> Figure:
     for axes, name in zip(grid[0], shown.labels, strict=True):
         axes.set_title(name)
     chosen = "its five most typical images" if typical else "five of its images, drawn at random"
-    figure.suptitle(f"Each row is one of a class's three largest clusters: its size, and {chosen}")
+    title = f"Each row is one of a class's three largest clusters: its size, and {chosen}"
+    figure.suptitle(title, fontsize=8.5)
     return figure
 
 

@@ -180,7 +180,8 @@ def _figures(results: Results, out: Path) -> list[dict[str, Any]]:
 
 # %% ../../nbs/lib/report/report.ipynb #c0a8b5c0
 def _opening(results: Results) -> dict[str, Any]:
-    questions = [question for question in MAIN_QUESTIONS if question.text in main_answers(results)]
+    answered = main_answers(results)
+    questions = [question for question in MAIN_QUESTIONS if question.text in answered]
     found = answers(results, questions, alone=True)
     return {"answers": Markup(found._repr_html_()), "tally": tally(results)}
 

@@ -98,10 +98,14 @@ def _tightness(results: Results, rival: str) -> Comparison:
     def smallest(by_seed: dict) -> int:
         return min(min(sizes) for seed in seeds for sizes in by_seed[seed]["sizes"])
 
+    def count(by_seed: dict) -> str:
+        return f"{np.mean([len(sizes) for s in seeds for sizes in by_seed[s]['sizes']]):.0f}"
+
     note = ""
     if seeds:
         note = (
-            "in % of variance; smallest cluster: "
+            f"in % of variance; {count(bucbam)} clusters a class, against {count(kmeans)}; "
+            "smallest cluster: "
             f"{smallest(bucbam)} images, against {smallest(kmeans)}"
         )
     setting = results.profile.table("table_s2")[0]

@@ -43,7 +43,7 @@ class _Scores:
 
     def replicates_of(self, rows: pd.DataFrame) -> np.ndarray:
         places = []
-        for label, *key in rows[KEYS].itertuples(name=None):
+        for label, *key in zip(rows.index, *(rows[name].tolist() for name in KEYS), strict=True):
             if tuple(key) in self._places:
                 places.append(self._places[tuple(key)])
             elif self.scores.index.equals(self._first_keys.index) and self._nothing_moved():
@@ -59,7 +59,8 @@ class _Scores:
         return all(self._places.get(key, place) == place for place, key in enumerate(keys))
 
     def _rows(self, setting: str | None, method: str) -> pd.DataFrame:
-        return self.scores[(self.scores.setting == setting) & (self.scores.method == method)]
+        settings, methods = self.scores.setting.to_numpy(), self.scores.method.to_numpy()
+        return self.scores[(settings == setting) & (methods == method)]
 
 # %% ../../nbs/lib/results/results.ipynb #e3892b62
 class Results(_Scores):
