@@ -37,7 +37,7 @@ def _names_set_in(cell: str) -> list[str]:
 
 # %% ../../nbs/lib/config/notebook.ipynb #5ed58530
 def _values_set_in(cell: ast.Module, namespace: Namespace) -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     for line in cell.body:
         values |= {name: namespace[name] for name in _assigned(line) if name in namespace}
         match line:
