@@ -49,15 +49,16 @@ def _reproduce(args: argparse.Namespace) -> None:
     from finet.core.progress import progress_to, say
     from finet.report.report import REPORT, REPORT_FILES, headline, write_report
     from finet.report.shown import HIERARCHY
+    from finet.results.model_list import MODELS
     from finet.results.results import Results
-    from finet.results.runs import MODELS, NOTEBOOKS, make_room
+    from finet.results.runs import NOTEBOOKS, working_in
     from finet.results.storage import RESULT_FILES
     from finet.study.collect import SPLITS
     from finet.study.downloads import fetch_missing
     from finet.study.runner import LOG, needed_notebooks, run_notebooks
     from finet.study.status import Status
     from finet.study.study import Study
-    from finet.study.variants import study_signature
+    from finet.study.variants import choose_folder
 
     parameters = _given(
         args, "profile", "data", "out", "methods", "seeds", "device", "skip_damaged"
@@ -76,13 +77,14 @@ def _reproduce(args: argparse.Namespace) -> None:
         fetch_missing(study.data)
     study.check()
     reserve(study.out, [NOTEBOOKS, SPLITS, HIERARCHY, MODELS, *RESULT_FILES, *REPORT_FILES])
-    make_room(study.out, study_signature(study))
+    choose_folder(study)
+    reserve(study.out, [NOTEBOOKS])
     folder = study.out / NOTEBOOKS
     folder.mkdir(exist_ok=True)
     notebooks = needed_notebooks(study.trains, study.transfers)
     status = Status(study, len(notebooks))
     in_place = sys.stderr.isatty() and not args.verbose
-    with progress_to(None if args.verbose else folder / LOG):
+    with working_in(study.out), progress_to(None if args.verbose else folder / LOG):
         run_notebooks(parameters, folder, partial(status.showing, in_place=in_place), notebooks)
     print(f"\n{device}\n{headline(Results.load(study.out))}\n")
     print(f"Outputs are in {study.out}\nStart with {study.out / REPORT}")

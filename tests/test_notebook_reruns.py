@@ -203,3 +203,29 @@ def test_the_guide_writes_no_example_into_real_data(kernel, tmp_path, command, s
     edited = add_notes(sheet)
     kernel.run_all(GUIDES / "own_images.ipynb", typed)
     assert sheet.read_bytes() == edited and "mine" in kernel.names["found"].names
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "{opening}\n{typed}methods = ['SpeNet']\nmethods.append('Ensemble')",
+        "# Parameters\n{opening}\n{typed}methods = 'SpeNet,Ensemble'",
+        "%%time\n{opening}\n{typed}methods = 'SpeNet,Ensemble'",
+    ],
+)
+def test_a_parameters_cell_may_be_written_in_other_ways(kernel, typed, cell):
+    kernel.open_study(typed + "seeds = 2")
+    kernel.run(cell.format(opening="# None keeps the profile's value", typed=typed))
+    main = kernel.run("Study.from_notebook(globals())").profile.settings["main"]
+    assert main.methods == ["SpeNet", "Ensemble"] and main.seeds == 1
+
+
+def test_a_value_that_may_be_left_over_gets_a_warning(kernel, typed, capsys):
+    kernel.open_study(typed + "if False:\n    linkage = 'complete'")
+    assert "Put linkage = None above it" in capsys.readouterr().out
+
+
+def test_values_laid_over_the_globals_count(kernel, typed):
+    kernel.open_study(typed)
+    study = kernel.run("Study.from_notebook(globals() | {'seeds': 3, 'epochs': 2})")
+    assert (study.pipeline().setting.seeds, study.pipeline().setting.recipe.epochs) == (3, 2)

@@ -11,6 +11,7 @@ from miniatures import own_files, picture
 
 from finet import FinetError, KMeansSplit, Results, Study, list_runs, load_model, write_report
 from finet.results import runs
+from finet.results.model_list import find_model
 from finet.study.runner import needed_notebooks
 
 
@@ -85,6 +86,57 @@ def test_edited_results_are_kept(run, out, name, edit):
     (out / name).write_text(edited := edit((out / name).read_text()))
     assert len(run().scores) == 1
     assert (only_variant(out) / name).read_text() == edited and len(list_runs(out)) == 2
+
+
+@pytest.mark.parametrize("name", ["results.csv", "tables/table1.tex", "report.html", "claims.csv"])
+def test_repeating_a_run_keeps_a_file_that_was_edited(run, out, name):
+    write_report(run(), out)
+    path = out / name
+    edited = path.read_text("utf-8").replace("\n", ",note\n")
+    path.write_text(edited, "utf-8")
+    write_report(run(), out)
+    (copy,) = (out / "earlier").iterdir()
+    assert copy.read_text("utf-8") == edited != path.read_text("utf-8")
+
+
+def test_a_run_that_is_still_working_keeps_its_place(run, out):
+    first = run()
+    before = own_files(out)
+    with runs.working_in(out):
+        second = run(probe_c=5)
+        with pytest.raises(FinetError, match="still working"):
+            second.save(out)
+    assert own_files(out) == before and Results.load(only_variant(out)).run == second.run
+    run(probe_c=5)
+    assert Results.load(only_variant(out)).run == first.run
+
+
+def test_a_run_that_comes_back_brings_its_models(run, out):
+    first = run(methods="SpeNet", epochs=1)
+    run(methods="SpeNet", epochs=2)
+    first.save(out)
+    assert find_model(out, "SpeNet").networks == [first.run["networks"][0]["key"]]
+
+
+def test_a_report_of_some_rows_does_not_replace_the_whole_one(run, out):
+    results = run(methods="Untrained,SpeNet")
+    report = write_report(results, out).read_bytes()
+    write_report(Results(results.scores[:1], results.replicates[:1], results.run), out)
+    assert (only_variant(out) / "report.html").read_bytes() == report
+
+
+def test_a_run_json_of_the_users_own_is_not_moved(run, out):
+    out.mkdir()
+    (out / "run.json").write_text("mine")
+    with pytest.raises(FinetError, match="did not make"):
+        run()
+    assert (out / "run.json").read_text() == "mine"
+
+
+def test_runs_that_differ_late_in_a_long_list_are_told_apart(run, out):
+    for last in (8, 9):
+        run(probe_c=[1, 2, 3, 4, 5, 6, 7, last])
+    assert [text[-1] for text in list_runs(out).probe_c] == ["9", "8"]
 
 
 def test_a_study_that_fails_leaves_the_results_where_they_were(run, out):

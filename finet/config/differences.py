@@ -6,6 +6,7 @@
 __all__ = ['differences']
 
 # %% ../../nbs/lib/config/differences.ipynb #2baf1716
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -42,12 +43,21 @@ def _flattened(profile: Profile) -> dict[str, dict[str, Any]]:
     return flat
 
 # %% ../../nbs/lib/config/differences.ipynb #d698b95c
-def _text(value: Any) -> str:
+def _text(value: Any, most: int) -> str:
     if isinstance(value, dict):
-        return listing((f"{key}: {_text(entry)}" for key, entry in value.items()), 4)
+        return listing((f"{key}: {_text(entry, most)}" for key, entry in value.items()), most)
     if isinstance(value, list):
-        return listing(map(_text, value), 6) or "none"
+        return listing((_text(entry, most) for entry in value), most) or "none"
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _texts(values: list[list[Any]]) -> list[str]:
+    """A text for each list. Long values are cut short, unless they would then look alike."""
+    short, whole = (
+        [" / ".join(dict.fromkeys(_text(value, most) for value in own)) for own in values]
+        for most in (5, sys.maxsize)
+    )
+    return short if len(set(short)) == len(set(whole)) else whole
 
 
 def differences(profiles: Sequence[Profile]) -> list[dict[str, str]]:
@@ -60,8 +70,8 @@ def differences(profiles: Sequence[Profile]) -> list[dict[str, str]]:
             for owner, value in flat[name].items():
                 seen[owner].add(repr(value))
         owners = [owner for owner, values in seen.items() if len(values) > 1]
-        for shown, flat in zip(found, flats, strict=True):
-            texts = [_text(flat[name][owner]) for owner in owners if owner in flat[name]]
-            if texts:
-                shown[name] = " / ".join(dict.fromkeys(texts))
+        values = [[flat[name][owner] for owner in owners if owner in flat[name]] for flat in flats]
+        for shown, text in zip(found, _texts(values), strict=True):
+            if text:
+                shown[name] = text
     return found

@@ -35,16 +35,26 @@ def _names_set_in(cell: str) -> list[str]:
     except SyntaxError:
         return []
 
-# %% ../../nbs/lib/config/notebook.ipynb #5ed58530
+# %% ../../nbs/lib/config/notebook.ipynb #29711a3c
 def _values_set_in(cell: ast.Module, namespace: Namespace) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for line in cell.body:
-        values |= {name: namespace[name] for name in _assigned(line) if name in namespace}
+        used = [node.id for node in ast.walk(line) if isinstance(node, ast.Name)]
+        touched = [name for name in used if name in values] + _assigned(line)
+        values |= {name: namespace[name] for name in touched if name in namespace}
         match line:
             case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), value=value):
                 with suppress(ValueError):  # it is computed
                     values[name] = ast.literal_eval(value or ast.Constant(None))
     return values
+
+# %% ../../nbs/lib/config/notebook.ipynb #f58919a1
+def _warn_of_conditions(cell: ast.Module) -> None:
+    plain = [line for line in cell.body if isinstance(line, ast.Assign | ast.AnnAssign)]
+    always = {name for line in plain for name in _assigned(line)}
+    for name in sorted(set(_assigned(cell)).intersection(PARAMETERS) - always):
+        message = f"{name} is set only under a condition, so an earlier value may stay in force."
+        warnings.warn(f"{message} Put {name} = None above it.", FinetWarning, 3)
 
 # %% ../../nbs/lib/config/notebook.ipynb #d4e47e4b
 def _resembles_a_parameter(name: str) -> bool:
@@ -59,6 +69,8 @@ def _typed_parameters(source: str, namespace: Namespace) -> dict[str, Any]:
     names = [node for node in ast.walk(cell) if isinstance(node, ast.Name)]
     helpers = {name.id for name in names if isinstance(name.ctx, ast.Load)} - set(PARAMETERS)
 
+    _warn_of_conditions(cell)
+
     parameters = {}
     for name, value in _values_set_in(cell, namespace).items():
         if name in helpers or name.startswith("_"):
@@ -70,21 +82,28 @@ def _typed_parameters(source: str, namespace: Namespace) -> dict[str, Any]:
     return parameters
 
 # %% ../../nbs/lib/config/notebook.ipynb #d9f69e51
+_OPENING = "# None keeps the profile's value"
+
+
 def _is_injected(cell: str) -> bool:
-    return cell.startswith("# Parameters\n")
+    return cell.startswith("# Parameters\n") and _OPENING not in cell
 
 
 def _is_parameters_cell(cell: str) -> bool:
-    if _is_injected(cell):
-        return False
-    return "# None keeps the profile's value" in cell or {"profile", "out"} <= {
-        *_names_set_in(cell)
-    }
+    sets_both = {"profile", "out"} <= set(_names_set_in(cell))
+    return _OPENING in cell or (sets_both and not _is_injected(cell))
+
+
+def _as_typed(cell: str) -> str:
+    """The history holds a cell that starts with a magic, such as %%time, as a call."""
+    if not cell.startswith("get_ipython().run_cell_magic("):
+        return cell
+    return str(ast.literal_eval(cell.removeprefix("get_ipython().run_cell_magic"))[-1])
 
 
 def _history(namespace: Namespace) -> tuple[str | None, list[str]]:
     """The parameters cell as it last ran, and the cells that have run since."""
-    cells = list(namespace.get("In", []))
+    cells = [_as_typed(cell) for cell in namespace.get("In", [])]
     for place in reversed(range(len(cells))):
         if _is_parameters_cell(cells[place]):
             return cells[place], cells[place + 1 :]
@@ -100,7 +119,16 @@ def _warn_of_strays(cells: list[str]) -> None:
     names = {name for cell in cells if not _is_injected(cell) for name in _names_set_in(cell)}
     if strays := sorted(names & set(PARAMETERS)):
         message = f"The study ignores what other cells set: {listing(strays)}."
-        warnings.warn(f"{message} Set it in the parameters cell.", FinetWarning, 3)
+        warnings.warn(
+            f'{message} Set it in the cell that starts with "{_OPENING}".', FinetWarning, 3
+        )
+
+
+def _overrides(namespace: Namespace) -> dict[str, Any]:
+    """The parameters that the caller laid over the kernel's, as in `globals() | {"seeds": 2}`."""
+    own = namespace["get_ipython"]().user_ns if "get_ipython" in namespace else namespace
+    given = {name: namespace[name] for name in PARAMETERS if name in namespace}
+    return {name: value for name, value in given.items() if value is not own.get(name)}
 
 
 def notebook_parameters(namespace: Namespace) -> dict[str, Any]:
@@ -113,4 +141,5 @@ def notebook_parameters(namespace: Namespace) -> dict[str, Any]:
         _warn_of_strays(later)
     for injected in [cell for cell in later if _is_injected(cell)][-1:]:
         parameters |= _values_set_in(ast.parse(injected), namespace)
+    parameters |= _overrides(namespace)
     return {name: value for name, value in parameters.items() if not name.startswith("PAPERMILL_")}

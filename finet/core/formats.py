@@ -16,6 +16,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from .files import reserve, write_text
+from .keeping import replacing
 from .sheets import write_sheet
 
 TABLES_FOLDER = "tables"
@@ -201,10 +202,12 @@ class Table:
     def save(self, out: Path) -> "Table":
         """Write `tables/<stem>.csv`, `.md` and `.tex` under `out`."""
         reserve(out, [TABLES_FOLDER])
-        folder = out / TABLES_FOLDER
-        write_frame(folder / f"{self.stem}.csv", self.frame)
-        write_text(folder / f"{self.stem}.md", self.markdown())
-        write_text(folder / f"{self.stem}.tex", self.latex())
+        stem = out / TABLES_FOLDER / self.stem
+        with replacing(stem.with_suffix(".csv"), out) as partial:
+            write_frame(partial, self.frame)
+        for suffix, text in ((".md", self.markdown()), (".tex", self.latex())):
+            with replacing(stem.with_suffix(suffix), out) as partial:
+                write_text(partial, text)
         return self
 
 

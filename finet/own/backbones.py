@@ -25,8 +25,7 @@ from ..nets.training import seeded
 from ..nets.weights import load_network
 from ..pipeline.keys import schema_key
 from ..pipeline.pipeline import published_architecture
-from ..results.runs import MODELS
-from ..study.model_list import find_model
+from ..results.model_list import MODELS, find_model
 
 RESNET = "resnet50.a1_in1k"  # what `weights` are for, unless a backbone is named
 

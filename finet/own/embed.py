@@ -35,7 +35,7 @@ from .models import OwnNetworks, load_model
 from .record import read_record
 from ..pipeline.features import FEATURES
 from ..pipeline.packs import square_for
-from ..results.runs import MODELS
+from ..results.model_list import MODELS
 
 # %% ../../nbs/lib/own/embed.ipynb #893ff9f4
 def _check_output(path: Path) -> None:

@@ -21,7 +21,7 @@ from ..nets.batches import centre_crops, normalise
 from ..nets.features import Features
 from ..nets.weights import load_network
 from ..pipeline.packs import square_for
-from ..study.model_list import find_model, output_names
+from ..results.model_list import find_model, output_names
 
 OwnNetworks = Factory | nn.Module | Sequence[Factory | nn.Module | None] | None
 

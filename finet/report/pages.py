@@ -13,6 +13,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..core.files import SHIPPED, write_text
+from ..core.keeping import replacing
 
 # %% ../../nbs/lib/report/pages.ipynb #fc335acb
 def data_uri(content: bytes, kind: str) -> str:
@@ -28,6 +29,7 @@ def render_page(template: str, **values: Any) -> str:
 
 
 def write_page(path: Path, template: str, **values: Any) -> Path:
-    """Fill a template, and write it atomically."""
-    write_text(path, render_page(template, **values))
+    """Fill a template, and write it at the top of an output folder."""
+    with replacing(path, path.parent) as partial:
+        write_text(partial, render_page(template, **values))
     return path

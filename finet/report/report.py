@@ -17,6 +17,7 @@ from PIL import Image
 from ..config.profile import TABLES
 from ..core.files import Damaged, read_json, reserve, write_text
 from ..core.formats import TABLES_FOLDER, Panel, Table, panel_html, write_frame
+from ..core.keeping import replacing
 from ..methods.names import ROWS, row_label
 from .answers import MAIN_QUESTIONS, answers, main_answers, shipped_beside
 from .ceiling import ceiling_figure, ceiling_table, has_ceiling
@@ -202,8 +203,6 @@ def _shipped_study(results: Results) -> dict[str, Any] | None:
 # %% ../../nbs/lib/report/report.ipynb #cdda0ada
 def _make_room(results: Results, out: Path) -> None:
     signature = signature_of(results.scores, results.run)
-    if _lies_in(results, out):
-        return
     if (out / RUN).exists() and holds_another(out, signature):
         results.save(out)  # so that the folder still has scores, and they are the report's
     else:
@@ -229,11 +228,13 @@ def write_report(results: Results, out: Path | str) -> Path:
     _make_room(results, out)
     tables = [table.save(out) for table in _tables(results)]
     if scored:
-        write_text(out / TABLES_FOLDER / "rows.tex", results.latex())
+        with replacing(out / TABLES_FOLDER / "rows.tex", out) as partial:
+            write_text(partial, results.latex())
     parts = comparisons(results)
     claims = judge(parts)
-    write_frame(out / _CLAIMS, claims)
-    write_frame(out / _COMPARISONS, parts)
+    for name, frame in ((_CLAIMS, claims), (_COMPARISONS, parts)):
+        with replacing(out / name, out) as partial:
+            write_frame(partial, frame)
     figures = _figures(results, out)
     shown = {figure["stem"] for figure in figures}
     return write_page(
@@ -269,6 +270,7 @@ def _short_table(results: Results) -> str:
 
 def _in_short(title: str, results: Results) -> str:
     lines = [f"  {question}\n    {answer}" for question, answer in main_answers(results).items()]
+    lines = lines or ["  It lacks the methods that the paper's main questions compare."]
     return "\n".join([title, *lines, f"  {tally(results)}"])
 
 

@@ -17,7 +17,8 @@ from matplotlib import font_manager, rc_context
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 
-from ..core.files import atomic, reserve
+from ..core.files import reserve
+from ..core.keeping import replacing
 
 FIGURES = "figures"  # in an output folder
 STAMP = "Source"  # the field of a PNG file that says which run drew it
@@ -106,7 +107,8 @@ class Picture:
         """Write `figures/<stem>.png` and `.pdf` under `out`. `stamp` says which run it is of."""
         reserve(out, [FIGURES])
         for suffix, metadata in (("png", {STAMP: stamp}), ("pdf", {"CreationDate": None})):
-            with rc_context(_style()), atomic(out / FIGURES / f"{self.stem}.{suffix}") as partial:
+            path = out / FIGURES / f"{self.stem}.{suffix}"
+            with rc_context(_style()), replacing(path, out) as partial:
                 self.figure.savefig(partial, format=suffix, dpi=220, metadata=metadata)
             self.figure.set_layout_engine("none")  # laid out once is enough
         return self

@@ -64,7 +64,7 @@ class Sample:
         shared = [seed for seed in self.by_seed if seed in other.by_seed]
         known = [seed for seed in shared if seed in self.machines and seed in other.machines]
         crossed = any(self.machines[seed] != other.machines[seed] for seed in known)
-        if shared and (crossed or self.unpaired or other.unpaired):
+        if self and other and (crossed or not shared or self.unpaired or other.unpaired):
             return _unpaired_margin(self, other)
         margins = {seed: self.by_seed[seed] - other.by_seed[seed] for seed in shared}
         return Sample(margins, self.machines)

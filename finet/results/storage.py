@@ -15,6 +15,7 @@ import pandas as pd
 from ..core.arrays import save_array
 from ..core.errors import FinetError
 from ..core.files import SHIPPED, Damaged, digest, read_json, write_json
+from ..core.keeping import replacing
 from ..core.sheets import read_sheet, write_sheet
 from ..pipeline.probes import REPLICATES_FILE
 
@@ -37,7 +38,8 @@ def save_results(
     rounded = scores.round({"score": 4, "class_mean": 4, "validation": 4})
     cells = rounded.astype(object).where(rounded.notna(), None)
     for name, columns in _SHEETS.items():
-        write_sheet(folder / name, KEYS + columns, cells[KEYS + columns].to_numpy())
+        with replacing(folder / name, folder) as partial:
+            write_sheet(partial, KEYS + columns, cells[KEYS + columns].to_numpy())
     save_array(folder / REPLICATES_FILE, (100 * replicates).round().astype(np.uint16))
     write_json(folder / RUN, run | {"rows": _order(scores)})
 

@@ -30,11 +30,11 @@ from ..pipeline.probes import Collapse
 from ..pipeline.sensitivity import Sensitivity
 from ..pipeline.splits import SplitLabels
 from ..pipeline.truth import truth_agreement
+from ..results.model_list import ModelEntry, add_models
 from ..results.results import Results
 from ..results.storage import COLUMNS, RESULT_FILES
 from ..split.registry import SplitterName
 from .graph import StageGraph, Trial
-from .model_list import ModelEntry, add_models
 from ..transfer.scores import REPLICATES
 
 SPLITS = "splits"  # in an output folder
@@ -122,7 +122,8 @@ def train_networks(study: StageGraph, trials: Iterable[Trial]) -> list[Row]:
     trained = among(networks, TrainedNetwork)
     validations = {stage.network.key: stage for trial in trials for stage in trial.validations}
     study.compute([*trained, *networks, *validations.values()])
-    _list_models(study, trials)
+    if study.has_weights:
+        _list_models(study, trials)
     rows = []
     for network in trained:
         validation = validations.get(network.key)

@@ -111,6 +111,8 @@ class StageGraph:
 
     tolerated: tuple[type[FinetError], ...] = (Unavailable,)  # these only make a method absent
 
+    has_weights = True  # whether models can be loaded from the folder `out`
+
     def __init__(
         self, profile: Profile, options: Options, data: Data, registry: Registry, own: OwnCode
     ):
@@ -219,7 +221,7 @@ class StageGraph:
     def finished_part(self, out: Path) -> Self:
         """A copy with only the methods and seeds that are finished, which writes into `out`."""
         part = copy(self)
-        part.out, part.absent = out, deepcopy(self.absent)
+        part.out, part.absent, part.has_weights = out, deepcopy(self.absent), False
         part.trials = [trial for trial in self.trials if not self.store.missing(trial.stages())]
         begun = {(trial.pipeline.name, trial.method) for trial in part.trials}
         for trial in self.trials:

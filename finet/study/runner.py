@@ -18,7 +18,8 @@ from typing import Any
 
 from ..core import errors
 from ..core.errors import FinetError
-from ..core.files import atomic, shipped_folder
+from ..core.files import shipped_folder
+from ..core.keeping import replacing
 
 LOG = "log.txt"  # among the executed notebooks
 _USER_ERRORS = {
@@ -92,7 +93,8 @@ def run_notebook(
     logging.getLogger("papermill").setLevel(logging.ERROR)
     logging.getLogger("asyncio").addFilter(_not_about_a_dead_kernel)
     failure = None
-    with atomic(executed) as partial, nullcontext(kernel) if kernel else started_kernel() as kernel:
+    own_kernel = nullcontext(kernel) if kernel else started_kernel()
+    with replacing(executed, executed.parent) as partial, own_kernel as kernel:
         try:
             papermill.execute_notebook(
                 source,

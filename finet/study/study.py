@@ -17,8 +17,9 @@ from ..config.notebook import notebook_parameters, under_papermill
 from ..config.parameters import configure
 from ..config.profile import DataSpec, Profile, without_repeated_regimes
 from ..core.errors import FinetError, FinetWarning
+from ..core.files import reserve
 from ..core.hardware import describe_device
-from ..core.progress import is_supervised, say
+from ..core.progress import say
 from ..datasets.catalog import data_folder
 from ..datasets.imageset import Dataset
 from ..datasets.supplied import common_size, is_path, read_supplied
@@ -31,13 +32,13 @@ from ..nets.batches import Transform
 from ..nets.own_code import Loss, OwnCode
 from ..pipeline.data import Data
 from ..results.results import Results
-from ..results.runs import holds_another, make_room, room_beside
-from ..results.storage import RUN
+from ..results.runs import holds_another
+from ..results.storage import RESULT_FILES
 from .collect import collect
 from .example import Example
 from .graph import StageGraph
 from .plan import Plan, plan
-from .variants import study_signature
+from .variants import choose_folder, study_signature
 
 # %% ../../nbs/lib/study/study.ipynb #b30607ca
 def _with_datasets(profile: Profile, datasets: Mapping[str, Any]) -> Profile:
@@ -70,15 +71,6 @@ def _changes(parameters: Mapping[str, Any], study: StageGraph) -> list[str]:
     names = [name for name in now if name in before and not name.startswith("report.")]
     lines = [f"Changed: {name} = {now[name]} (the profile has {before[name]})" for name in names]
     return lines or [f"Every parameter is as in the profile {usual.name}."]
-
-
-def _choose_folder(study: StageGraph, by_hand: bool) -> None:
-    signature = study_signature(study)
-    if by_hand and (study.out / RUN).exists() and holds_another(study.out, signature):
-        study.out = room_beside(study.out, signature)
-        print(f"The finished run is another, and stays as it is. This one goes to {study.out}")
-    else:
-        make_room(study.out, signature)
 
 # %% ../../nbs/lib/study/study.ipynb #009897c0
 class Study(StageGraph):
@@ -149,9 +141,11 @@ class Study(StageGraph):
         """
         say(describe_device(self.device))
         self._forget_stages()
-        if holds_another(self.out, study_signature(self.check())):
+        self.check()
+        reserve(self.out, RESULT_FILES)
+        if holds_another(self.out, study_signature(self)):
             self.compute(self.stages())  # so that a study that fails moves nothing
-        make_room(self.out, study_signature(self))
+        choose_folder(self)
         return collect(self)
 
     def save_finished(self, folder: Path | str) -> Results:
@@ -166,7 +160,7 @@ class Study(StageGraph):
         part = self.finished_part(folder)
         if not part.trials:
             raise FinetError(f"{self.out} holds no finished score of this study.")
-        make_room(folder, study_signature(part))
+        choose_folder(part)
         return collect(part)
 
     def plan(self) -> Plan:
@@ -190,6 +184,5 @@ class Study(StageGraph):
         lines = [study.profile.note, *_changes(parameters, study), describe_device(study.device)]
         lines += [f"Warning: {warning.message}" for warning in caught]
         print(*filter(None, lines), sep="\n")
-        if not is_supervised():  # `finet reproduce` has made room already
-            _choose_folder(study, by_hand=not under_papermill(namespace))
+        choose_folder(study, keep_finished=not under_papermill(namespace))
         return study
