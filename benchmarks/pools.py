@@ -10,8 +10,8 @@ import torch
 from finet.datasets.catalog import data_folder, read_dataset
 from finet.datasets.imageset import ImageSet
 from finet.nets.hub import DEFAULT_BACKBONE
-from finet.own.backbones import Backbone
-from finet.own.image_cache import contents_of, fill, open_cache
+from finet.subgroups.backbones import Backbone
+from finet.subgroups.embedding import contents_of, fill, open_cache
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from benchmarks.common import Lines
 from benchmarks.pools import BIRDS, OBJECTS, Photographs, embedded, pool
 from finet import GraphSplit
 from finet.datasets.imageset import ImageSet
-from finet.own.assign import are_novel
-from finet.own.suspects import find_suspects
+from finet.subgroups.assign import are_novel
+from finet.subgroups.suspects import find_suspects
 
 PLANTED = 10
 ROUNDS = 10

@@ -15,11 +15,9 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 if _TYPE_CHECKING:
     from finet.core.errors import FinetError, FinetWarning
     from finet.datasets.hierarchy import Hierarchy
-    from finet.own.assign import assign_images
-    from finet.own.embed import embed_images
-    from finet.own.models import load_classifier, load_model
-    from finet.own.split import split_images
-    from finet.own.train import train_images
+    from finet.models.embed import embed_images
+    from finet.models.loading import load_classifier, load_model
+    from finet.models.train import train_images
     from finet.pipeline.pipeline import Pipeline
     from finet.report.report import write_report
     from finet.results.results import Results
@@ -31,6 +29,8 @@ if _TYPE_CHECKING:
     from finet.study.example import Example
     from finet.study.study import Study
     from finet.study.variants import list_runs
+    from finet.subgroups.assign import assign_images
+    from finet.subgroups.split import split_images
     from finet.transfer.fusion import fuse
     from finet.transfer.probe import LinearProbe
     from finet.transfer.universality import universality
@@ -68,7 +68,7 @@ _all_ = [
 # %% ../nbs/lib/api.ipynb #57f4d17a
 _HOMES = {
     "split.graph": ["GraphSplit"],
-    "own.assign": ["assign_images"],
+    "subgroups.assign": ["assign_images"],
     "split.bucbam": ["Bucbam"],
     "split.kmeans": ["KMeansSplit"],
     "split.rivals": ["RandomSplit", "SpectralSplit", "AffinitySplit", "MeanShiftSplit"],
@@ -76,10 +76,10 @@ _HOMES = {
     "transfer.probe": ["LinearProbe"],
     "transfer.universality": ["universality"],
     "split.per_class": ["PerClass"],
-    "own.split": ["split_images"],
-    "own.train": ["train_images"],
-    "own.embed": ["embed_images"],
-    "own.models": ["load_model", "load_classifier"],
+    "subgroups.split": ["split_images"],
+    "models.train": ["train_images"],
+    "models.embed": ["embed_images"],
+    "models.loading": ["load_model", "load_classifier"],
     "study.study": ["Study"],
     "study.variants": ["list_runs"],
     "study.example": ["Example"],

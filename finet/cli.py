@@ -150,8 +150,8 @@ def _own_parameters(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
 
 
 def _split(args: argparse.Namespace) -> None:
-    from finet.own.gallery import GALLERY
-    from finet.own.split import split_images
+    from finet.subgroups.gallery import GALLERY
+    from finet.subgroups.split import split_images
 
     flags = ("splitter", "backbone", "weights", "features", "predictions", "export")
     parameters = _own_parameters(args, *flags)
@@ -164,7 +164,7 @@ def _split(args: argparse.Namespace) -> None:
 
 
 def _assign(args: argparse.Namespace) -> None:
-    from finet.own.assign import assign_images
+    from finet.subgroups.assign import assign_images
 
     table = assign_images(args.images, args.split, args.out, **_own_parameters(args, "features"))
     print(f"Placed {len(table):,} images, of which {table.novel.sum():,} fit no finer class well.")
@@ -172,7 +172,7 @@ def _assign(args: argparse.Namespace) -> None:
 
 
 def _train(args: argparse.Namespace) -> None:
-    from finet.own.train import train_and_compare
+    from finet.models.train import train_and_compare
 
     parameters = _own_parameters(args, "network", "finer_classes", "hold_out")
     table, helped = train_and_compare(args.images, args.out, args.labels, **parameters)
@@ -183,7 +183,7 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _embed(args: argparse.Namespace) -> None:
-    from finet.own.embed import embed_images
+    from finet.models.embed import embed_images
 
     choices = _own_parameters(args, "method", "setting", "seed")
     rows, width = embed_images(args.images, args.run, args.out, **choices)

@@ -13,9 +13,9 @@ from playwright.sync_api import expect, sync_playwright
 from finet import split_images
 from finet.datasets.images import Square
 from finet.datasets.imageset import ImageSet
-from finet.own.gallery import Gallery
-from finet.own.groups import Groups, SplitImages
-from finet.own.suspects import find_suspects
+from finet.subgroups.gallery import Gallery
+from finet.subgroups.naming import Groups, SplitImages
+from finet.subgroups.suspects import find_suspects
 
 AWKWARD = "dog/large #1 & 100% 'ü'.png"
 EDITED = "</script><b>night</b>"

@@ -27,9 +27,9 @@ from finet import (
 from finet.core.devices import CPU, limit_threads
 from finet.nets import batches
 from finet.nets.architectures import Architecture, build_network
+from finet.nets.custom_parts import OwnCode
 from finet.nets.feeding import feed, fits_on
 from finet.nets.learner import Learner, synchronise_batch_norm
-from finet.nets.own_code import OwnCode
 from finet.nets.recipe import Recipe
 from finet.nets.training import Training, seeded
 from finet.split import bucbam

@@ -16,7 +16,7 @@ from finet import LinearProbe
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
 
 CAPPED = """
-import json, psutil, resource, sys, timm, finet.own.split
+import json, psutil, resource, sys, timm, finet.subgroups.split
 from finet.cli import main
 cap = psutil.Process().memory_info().data + 1_500_000_000
 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
@@ -125,7 +125,7 @@ def test_a_killed_embed_leaves_no_file(command, small_backbone):
     command("split", class_folders(Path("photos"), "a", 4), "--out", "split", *small_backbone)
     before = {path for path in Path().rglob("*") if path.is_file()}
     flags = ["--run", "split", "--out", "out/features.npz"]
-    with stuck_in("own.embed", "extract", "embed", "photos", *flags) as process:
+    with stuck_in("models.embed", "extract", "embed", "photos", *flags) as process:
         process.kill()
     assert {path for path in Path().rglob("*") if path.is_file()} == before
     assert not list(Path("out").iterdir())

@@ -18,7 +18,7 @@ from PIL import Image
 
 from finet import split_images
 from finet.datasets.images import read_image
-from finet.own.backbones import Backbone
+from finet.subgroups.backbones import Backbone
 
 pytestmark = pytest.mark.filterwarnings("always::finet.core.errors.FinetWarning")
 RAMP = np.linspace(0, 1, 256).reshape(16, 16)

@@ -15,9 +15,9 @@ from PIL import Image
 from finet import FinetError
 from finet.config.parameters import configure
 from finet.core.arrays import RowFiles, save_array
+from finet.models.loading import Preprocess
 from finet.nets.architectures import Architecture, build_network
 from finet.nets.features import Features
-from finet.own.models import Preprocess
 from finet.pipeline.features import features_version
 
 

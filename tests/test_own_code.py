@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from finet import FinetWarning
-from finet.core.code import code_fingerprint
+from finet.core.code_fingerprint import code_fingerprint
 
 # Each defines `thing`, and behaves differently once EDIT is replaced.
 SOURCES = {
@@ -63,7 +63,7 @@ def test_tensors_without_values():
 def test_another_process_finds_the_same_fingerprint():
     script = """
 import pydantic, sklearn.base, torch
-from finet.core.code import code_fingerprint
+from finet.core.code_fingerprint import code_fingerprint
 class Values(pydantic.BaseModel):
     scale: int = 1
 class Mine(sklearn.base.BaseEstimator):

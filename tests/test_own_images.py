@@ -11,8 +11,8 @@ from safetensors.torch import save_file
 from finet import FinetError, embed_images, load_model, split_images, train_images
 from finet.cli import main
 from finet.core.errors import Unavailable
-from finet.own.backbones import Backbone
 from finet.study.runner import run_notebook
+from finet.subgroups.backbones import Backbone
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
 QUICK = {"epochs": 2, "batch_size": 8, "image_size": 12, "device": "cpu"}

@@ -17,7 +17,9 @@ FLOORS = [  # from the bottom up; packages on one floor do not know each other
     ["results"],
     ["study"],
     ["report"],
-    ["own"],
+    ["split_folder"],
+    ["subgroups"],
+    ["models"],
     ["cli"],
     ["__init__", "__main__", "_modidx"],
 ]

@@ -18,7 +18,7 @@ from ..core.schema import Schema
 from ..core.sheets import write_sheet
 from ..core.tensors import load_tensors
 from .architectures import Architecture, build_network
-from .own_code import OwnCode
+from .custom_parts import OwnCode
 from .recipe import Recipe
 from .training import Curve, Training, process_place, seeded
 from .validation import HeldOut

@@ -15,13 +15,13 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from ..core.code import pack_for_sending
+from ..core.code_fingerprint import pack_for_sending
 from ..core.devices import pick_device
 from ..core.errors import FinetError
 from ..core.files import write_text
 from ..core.processes import child, split_command
+from .custom_parts import OwnCode
 from .jobs import Job
-from .own_code import OwnCode
 
 # %% ../../nbs/lib/nets/launch.ipynb #49d0a6f1
 def _message_file(job_file: Path) -> Path:

@@ -18,7 +18,7 @@ from torch import Tensor, distributed, nn
 
 from ..core.errors import FinetError
 from ..core.tensors import load_tensors, save_tensors
-from .own_code import Loss
+from .custom_parts import Loss
 from .recipe import Recipe
 
 # %% ../../nbs/lib/nets/learner.ipynb #cb2228e0

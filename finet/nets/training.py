@@ -25,9 +25,9 @@ from ..core.files import Damaged
 from ..core.progress import progress, say
 from .architectures import Architecture
 from .batches import augment, normalise, random_turns, send, transformed
+from .custom_parts import OwnCode
 from .feeding import Images, feed
 from .learner import Learner, fastest_convolutions
-from .own_code import OwnCode
 from .recipe import Recipe, batch_order
 
 Curve = list[dict[str, Any]]  # one entry for each epoch

@@ -19,7 +19,7 @@ from ..core.sheets import read_text
 from ..datasets.catalog import CATALOG, dataset_name, read_dataset
 from ..datasets.imageset import Dataset, ImageSet
 from ..datasets.lists import Columns
-from ..datasets.own import image_folders, locate_parts, read_own
+from ..datasets.on_disk import image_folders, locate_parts, read_own
 from ..datasets.packed import fingerprint
 from ..datasets.pooling import pooled
 from ..nets.architectures import Architecture

@@ -10,7 +10,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ..core.code import code_fingerprint
+from ..core.code_fingerprint import code_fingerprint
 from ..core.schema import Schema
 from ..split.registry import SPLITTERS
 

@@ -22,9 +22,9 @@ from ..core.progress import say
 from ..core.store import CHECKPOINT, Facts, Stage, Store
 from ..core.tensors import load_tensors
 from ..nets.architectures import Architecture, build_network
+from ..nets.custom_parts import OwnCode
 from ..nets.jobs import Job
 from ..nets.launch import launch
-from ..nets.own_code import OwnCode
 from ..nets.recipe import Recipe
 from ..nets.training import seeded
 from ..nets.validation import HeldOut

@@ -22,8 +22,8 @@ from ..core.errors import FinetError, Unavailable, listing
 from ..datasets.imageset import ImageSet
 from ..nets.architectures import BUILT_IN, OWN, Architecture, Factory, around_backbone
 from ..nets.batches import Transform
+from ..nets.custom_parts import Loss, OwnCode
 from ..nets.features import PENULTIMATE
-from ..nets.own_code import Loss, OwnCode
 from .data import Data
 from .features import NetworkFeatures
 from .labels import GroupedLabels, Labels

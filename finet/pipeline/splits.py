@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.arrays import encode_labels, save_array, take
-from ..core.code import code_fingerprint
+from ..core.code_fingerprint import code_fingerprint
 from ..core.errors import FinetError
 from ..core.progress import say
 from ..core.store import Facts, Stage, Store

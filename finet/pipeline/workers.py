@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from ..config.parameters import Options
-from ..core.code import pack_for_sending
+from ..core.code_fingerprint import pack_for_sending
 from ..core.devices import cores, limit_threads, on_device
 from ..core.processes import child
 from ..core.progress import progress, say, speaks_on_stdout

@@ -25,8 +25,8 @@ from ..core.store import STAGES, Facts, Stage, Store, among
 from ..methods.names import FROZEN, MethodName
 from ..methods.registry import Registry, split_by_name
 from ..nets.architectures import build_network
+from ..nets.custom_parts import OwnCode
 from ..nets.features import Features
-from ..nets.own_code import OwnCode
 from ..nets.training import seeded
 from ..pipeline.data import Data
 from ..pipeline.features import NetworkFeatures

@@ -29,7 +29,7 @@ from ..methods.plugins import joined, load_plugins
 from ..methods.registry import Registry
 from ..nets.architectures import OWN
 from ..nets.batches import Transform
-from ..nets.own_code import Loss, OwnCode
+from ..nets.custom_parts import Loss, OwnCode
 from ..pipeline.data import Data
 from ..results.results import Results
 from ..results.runs import holds_another
