@@ -10,8 +10,9 @@ import torch
 from finet.datasets.catalog import data_folder, read_dataset
 from finet.datasets.imageset import ImageSet
 from finet.nets.hub import DEFAULT_BACKBONE
+from finet.split_folder.cache import contents_of, open_cache
 from finet.subgroups.backbones import Backbone
-from finet.subgroups.embedding import contents_of, fill, open_cache
+from finet.subgroups.embedding import embed, feature_blocks
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,8 @@ def embedded(images: ImageSet, device: str, name: str = DEFAULT_BACKBONE) -> np.
     backbone = Backbone(name)
     with open_cache(folder / "subclasses.sqlite") as cache:
         contents = contents_of(images, cache)
-        fill(cache, images, contents, backbone, torch.device(device))
-        return np.vstack(list(cache.features(backbone, contents)))
+        rows = embed(cache, images, contents, backbone, torch.device(device))
+        return np.vstack(list(feature_blocks(cache, contents, backbone, rows)))
 
 
 def pool(classes: int, seed: int) -> np.ndarray:

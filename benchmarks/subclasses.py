@@ -14,9 +14,8 @@ from sklearn.metrics import adjusted_mutual_info_score
 from benchmarks.common import Lines, isolated, timed
 from benchmarks.pools import BIRDS, OBJECTS, Photographs, pool
 from finet import GraphSplit, KMeansSplit, PerClass
-from finet.nets.hub import DEFAULT_BACKBONE
+from finet.nets.hub import DEFAULT_BACKBONE, RESNET
 from finet.split.registry import splitter_named
-from finet.subgroups.backbones import RESNET
 
 MANY = Photographs("TINY", 6, 500)
 POOLINGS = 10

@@ -14,7 +14,7 @@ from benchmarks.pools import BIRDS, OBJECTS, Photographs, embedded, pool
 from finet import GraphSplit
 from finet.datasets.imageset import ImageSet
 from finet.subgroups.assign import are_novel
-from finet.subgroups.suspects import find_suspects
+from finet.subgroups.suspects import find_suspects, neighbours_of
 
 PLANTED = 10
 ROUNDS = 10
@@ -36,7 +36,7 @@ def _leads(x: np.ndarray, classes: np.ndarray, kind: str) -> list[int]:
     names = [f"{row:05d}" for row in range(len(x))]
     images = ImageSet(Path(), names, classes, [str(label) for label in range(classes.max() + 1)])
     labels = GraphSplit(random_state=0).fit_predict(x, classes)
-    suspects = find_suspects(images, x, labels, names)
+    suspects = find_suspects(images, neighbours_of(x), labels, names)
     return suspects.path[suspects.kind == kind].astype(int).tolist()
 
 

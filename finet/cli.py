@@ -368,6 +368,7 @@ def _leave_busy_threads(status: int) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the `finet` command, and return its exit status."""
+    args = argparse.Namespace(call=None)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(
@@ -399,7 +400,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             f"Out of memory. Lower batch_size, image_size or workers. ({str(error)[:150]})",
         )
     except KeyboardInterrupt:
-        status, message = 130, "Interrupted. The same command carries on from here."
+        resumes = args.call in (_reproduce, _data, _split, _assign, _train)
+        status = 130
+        message = "Interrupted." + (" The same command carries on from here." if resumes else "")
     print(f"finet: {message}", file=sys.stderr)
     if status == 130 and argv is None:
         _leave_busy_threads(status)

@@ -227,10 +227,9 @@ def test_renaming_a_class_does_not_lose_the_edited_groups(split, command):
     sheet = split / "labels.csv"
     sheet.write_text(sheet.read_text().replace("cat_1", "mine"))
     Path("photos/cat").rename("photos/lynx")
-    assert "'cat' seems to be called 'lynx'" in command("split", "photos", "--out", split, status=2)
-    sheet.write_text(sheet.read_text().replace("cat", "lynx"))
     command("split", "photos", "--out", split)
-    assert (table(sheet).finer_class == "mine").sum() == 20
+    mine = table(sheet).query("finer_class == 'mine'")
+    assert len(mine) == 20 and set(mine["class"]) == set(mine.path.str[:4]) == {"lynx"}
 
 
 def test_predictions_that_name_no_class_are_pointed_out_and_blanks_are_not_counted():

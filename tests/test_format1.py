@@ -1,4 +1,4 @@
-"""What commit b73db85 stored must open whole, and must train nothing again.
+"""What commits b73db85 and dc4ae95 stored must open whole, and must train nothing again.
 
 If one of these fails, mend the code and never the fixtures: users have such folders on disk.
 """
@@ -11,7 +11,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from finet import Hierarchy, Results, embed_images, split_images, train_images, write_report
+from finet import (
+    FinetError,
+    Hierarchy,
+    Results,
+    embed_images,
+    load_classifier,
+    split_images,
+    train_images,
+    write_report,
+)
 
 FIXTURES = Path(__file__).with_name("format1")
 
@@ -79,3 +88,62 @@ def test_stored_weights_give_the_features_that_they_gave(stored, folder):
     found = np.load(path)
     assert found["paths"].tolist() == expected["paths"].tolist()
     assert np.allclose(found["features"], expected["features"], atol=1e-4)
+
+
+@pytest.fixture
+def splits(tmp_path, monkeypatch):
+    """The folders of dc4ae95, in the working folder."""
+    with tarfile.open(FIXTURES / "splits.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def sheets(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("*.csv")}
+
+
+@pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
+def test_an_edited_split_assigns_and_splits_as_it_did(splits, command):
+    before, record = sheets("split"), Path("split/split.json").read_bytes()
+    for _ in range(2):  # as format 1, and as format 2
+        command("assign", "photos", "--split", "split", "--out", "again.csv")
+        pd.testing.assert_frame_equal(
+            pd.read_csv("again.csv"), pd.read_csv("placed.csv"), atol=0.01
+        )
+        assert Path("split/split.json").read_bytes() == record
+        flags = ["--backbone", "trained", "--splitter", "kmeans", "-p", "n_clusters", 2]
+        assert "Embedding" not in command("split", "photos", "--out", "split", *flags)
+        for name in ("labels.csv", "subgroups.csv"):
+            assert sheets("split")[name] == before[name]
+        record = Path("split/split.json").read_bytes()
+    assert json.loads(record)["format"] == 2
+
+
+@pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
+def test_an_edit_follows_a_file_that_was_renamed_before_the_upgrade(splits):
+    row = pd.read_csv("split/labels.csv").iloc[0]
+    Path("photos", row.path).rename("photos/cat/renamed.png")
+    split_images("photos", "split")
+    assert pd.read_csv("split/labels.csv").iloc[0].tolist() == ["cat/renamed.png", *row[1:]]
+
+
+@pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
+def test_an_edited_split_of_arrays_opens_with_those_arrays_and_then_follows_them(splits):
+    arrays, before = np.load("arrays.npz"), pd.read_csv("arrays/labels.csv")
+    pixels, classes = arrays["pixels"], arrays["classes"]
+    with pytest.raises(FinetError, match="Give the images that it was written for"):
+        split_images((pixels[::-1], classes[::-1]), "arrays")
+    found = split_images((pixels, classes), "arrays")
+    assert found.to_frame().finer_class.tolist() == before.finer_class.tolist()
+    assert np.array_equal(found.features, arrays["features"][before.path])
+    found = split_images((pixels[::-1], classes[::-1]), "arrays")
+    assert found.to_frame().finer_class.tolist()[::-1] == before.finer_class.tolist()
+
+
+@pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
+def test_the_later_trained_folder_gives_its_features_and_classes(splits):
+    expected = dict(np.load("trained.npz"))
+    rows, _ = embed_images("photos", "trained", "trained.npz", device="cpu")
+    assert np.allclose(np.load("trained.npz")["features"], expected["features"][:rows], atol=1e-4)
+    assert load_classifier("trained", "SpeNet").classes == ["cat", "dog"]

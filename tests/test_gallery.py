@@ -11,11 +11,10 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from finet import split_images
-from finet.datasets.images import Square
 from finet.datasets.imageset import ImageSet
 from finet.subgroups.gallery import Gallery
-from finet.subgroups.naming import Groups, SplitImages
-from finet.subgroups.suspects import find_suspects
+from finet.subgroups.images import SplitImages
+from finet.subgroups.suspects import find_suspects, neighbours_of
 
 AWKWARD = "dog/large #1 & 100% 'ü'.png"
 EDITED = "</script><b>night</b>"
@@ -123,10 +122,10 @@ def test_of_20_000_images_few_are_drawn_and_all_can_be_reached(visit, tmp_path):
     images = ImageSet.of(Path(), [(f"{row:05d}.jpg", str(row // 2000)) for row in range(20_000)])
     features = np.random.default_rng(0).normal(size=(20_000, 2)) + 9 * labels[:, None]
     names = [f"group {label}" for label in range(40)]
-    groups = Groups(SplitImages(images, Square(8)), features, labels, names, "", [])
+    pack = SplitImages(images, features, images.names)
     Image.new("RGB", (8, 8)).save(thumbnail := io.BytesIO(), "webp")
-    suspects = find_suspects(images, features, labels, images.names)
-    gallery = Gallery(groups, lambda row: thumbnail.getvalue(), suspects)
+    suspects = find_suspects(images, neighbours_of(features), labels, images.names)
+    gallery = Gallery(pack, labels, names, lambda row: thumbnail.getvalue(), suspects)
     (tmp_path / "gallery.html").write_text(gallery.page(), "utf-8")
 
     page = visit(tmp_path / "gallery.html")

@@ -26,6 +26,8 @@ class Supplied(Protocol):
 
     def image(self, number: int) -> Image.Image: ...
 
+    def file(self, number: int) -> str | None: ...
+
 # %% ../../nbs/lib/datasets/imageset.ipynb #d926bc84
 @dataclass(frozen=True)
 class ImageSet:
@@ -60,6 +62,12 @@ class ImageSet:
 
     def path(self, row: int) -> str:
         return os.path.join(self.root, self.names[row])
+
+    def file(self, row: int) -> str | None:
+        """The image's file, if it has one."""
+        if self.supplied is not None:
+            return self.supplied.file(int(self.names[row]))
+        return self.path(row) if self.pixels is None else None
 
     def image(self, row: int) -> Image.Image:
         """Decode one image."""

@@ -17,7 +17,6 @@ from pathlib import Path
 import numpy as np
 
 from ..core.errors import FinetError, FinetWarning, MissingData, listing
-from ..core.files import file_digest
 from finet.datasets.folders import (
     image_names,
     is_image_file,
@@ -26,6 +25,7 @@ from finet.datasets.folders import (
     subfolders,
     warn_of_others,
 )
+from .identity import content_of
 from .imageset import Dataset, ImageSet
 from .lists import Columns, NoLabels, Tagged, read_list
 from .names import plain_text
@@ -83,12 +83,8 @@ def _check_disjoint(train: ImageSet, test: ImageSet) -> None:
         [os.path.getsize(part.path(row)) for row in range(len(part))] for part in (train, test)
     ]
     shared = set(sizes[0]) & set(sizes[1]) - {0}
-    seen = {
-        file_digest(train.path(row)): row for row, size in enumerate(sizes[0]) if size in shared
-    }
-    digests = {
-        row: file_digest(test.path(row)) for row, size in enumerate(sizes[1]) if size in shared
-    }
+    seen = {content_of(train, row): row for row, size in enumerate(sizes[0]) if size in shared}
+    digests = {row: content_of(test, row) for row, size in enumerate(sizes[1]) if size in shared}
     if twice := [
         f"{test.names[row]} = {train.names[seen[key]]}"
         for row, key in digests.items()
@@ -110,7 +106,7 @@ def warn_of_copies(images: ImageSet, contents: Sequence[str] | None = None) -> N
 
     if contents is None:
         sizes = mixed({row: os.path.getsize(images.path(row)) for row in range(len(images))})
-        copies = mixed({row: file_digest(images.path(row)) for rows in sizes for row in rows})
+        copies = mixed({row: content_of(images, row) for rows in sizes for row in rows})
     else:
         copies = mixed(dict(enumerate(contents)))
     if copies:

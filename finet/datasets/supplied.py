@@ -25,6 +25,7 @@ from ..core.arrays import as_array, encode_labels
 from ..core.errors import FinetError, FinetWarning, listing
 from ..core.files import file_digest
 from ..core.progress import progress
+from .identity import content_of
 from .images import read_image, to_rgb
 from .imageset import Dataset, ImageSet
 
@@ -68,7 +69,7 @@ def _white(low: float, high: float) -> float:
     )
 
 
-def _content(image: Any) -> bytes:
+def _checksum(image: Any) -> bytes:
     if is_path(image):
         if not os.path.isfile(image):
             raise FinetError(f"There is no image file {image}.")
@@ -76,29 +77,57 @@ def _content(image: Any) -> bytes:
     values = np.asarray(to_rgb(image)) if isinstance(image, Image.Image) else _channels_last(image)
     return hashlib.sha256(f"{values.shape} {values.dtype}".encode() + values.tobytes()).digest()
 
-# %% ../../nbs/lib/datasets/supplied.ipynb #b004e6d6
+# %% ../../nbs/lib/datasets/supplied.ipynb #3e8eaf14
+def _items_and_labels(given: Any) -> tuple[Any, Any]:
+    """The items, and the labels if those are given apart from them."""
+    is_pair = isinstance(given, tuple | list) and len(given) == 2 and _are_labels(*given)
+    items, labels = given if is_pair else (given, None)
+    if isinstance(items, pd.DataFrame):
+        raise FinetError("Pass a table as two of its columns: (table.path, table.label).")
+    if isinstance(items, pd.Series):  # whose [] goes by its index, and not by position
+        items = items.tolist()
+    is_sequence = hasattr(items, "__len__") and hasattr(items, "__getitem__")
+    if isinstance(items, Mapping) or not is_sequence:
+        raise FinetError(
+            "Images must be a path, a Dataset of (image, label) that has a length, or a pair "
+            f"of images and labels; not a {type(given).__name__}."
+        )
+    if not len(items):
+        raise FinetError("There are no images.")
+    if labels is not None and len(labels) != len(items):
+        raise FinetError(f"There are {len(items)} images, but {len(labels)} labels.")
+    return items, labels
+
+# %% ../../nbs/lib/datasets/supplied.ipynb #67cdc9b9
 class SuppliedImages:
     """Images and labels from the user's program, looked over once. A missing label is None."""
 
     def __init__(self, given: Any):
-        self.items: Any = given
-        self.given_labels = None
-        if isinstance(given, tuple | list) and len(given) == 2 and _are_labels(given[1], given[0]):
-            self.items, self.given_labels = given
-        if isinstance(self.items, pd.DataFrame):
-            raise FinetError("Pass a table as two of its columns: (table.path, table.label).")
-        if isinstance(self.items, pd.Series):  # whose [] goes by its index, and not by position
-            self.items = self.items.tolist()
-        if (
-            isinstance(self.items, Mapping)
-            or not hasattr(self.items, "__len__")
-            or not hasattr(self.items, "__getitem__")
-        ):
-            raise FinetError(
-                "Images must be a path, a Dataset of (image, label) that has a length, or a pair "
-                f"of images and labels; not a {type(given).__name__}."
-            )
-        self._look_over()
+        self.items, self.given_labels = _items_and_labels(given)
+        self.labels: list[Any] = []
+        self.shapes: set[tuple[int, ...]] = set()
+        self.files: dict[int, str] = {}
+        checksums, bounds = [], []
+        for number in progress(range(len(self.items)), "reading"):
+            image, label = self._item(number)
+            checksums.append(_checksum(image))
+            self.labels.append(label)
+            if is_path(image):
+                self.files[number] = os.fspath(image)
+            elif isinstance(image, Image.Image):
+                self.shapes.add(image.size[::-1])
+            else:
+                values = _channels_last(image)
+                self.shapes.add(values.shape[:2])
+                if values.dtype != np.uint8:
+                    bounds += [float(values.min()), float(values.max())]
+        if self.given_labels is not None:
+            self.labels = list(self.given_labels)
+        self.white = _white(np.min(bounds), np.max(bounds)) if bounds else None
+        self.checksum = hashlib.sha256(b"".join(checksums)).hexdigest()
+        if any(_checksum(self._item(n)[0]) != first for n, first in enumerate(checksums[:16])):
+            message = "The dataset gives another image each time, but finet reads each image once."
+            warnings.warn(f"{message} Pass its augmentation as `transform`.", FinetWarning, 2)
 
     def _item(self, number: int) -> tuple[Any, Any]:
         with _READING:
@@ -107,35 +136,9 @@ class SuppliedImages:
             return item, None
         return item[0], item[1] if len(item) > 1 else None
 
-    def _look_over(self) -> None:
-        if not len(self.items):
-            raise FinetError("There are no images.")
-        self.contents, self.labels, self.shapes = [], [], set()
-        bounds = []
-        for number in progress(range(len(self.items)), "reading"):
-            image, label = self._item(number)
-            self.contents.append(_content(image))
-            self.labels.append(label)
-            if isinstance(image, Image.Image):
-                self.shapes.add(image.size[::-1])
-            elif not is_path(image):
-                values = _channels_last(image)
-                self.shapes.add(values.shape[:2])
-                if values.dtype != np.uint8:
-                    bounds += [float(values.min()), float(values.max())]
-        if self.given_labels is not None:
-            self.labels = list(self.given_labels)
-        if len(self.labels) != len(self.contents):
-            raise FinetError(
-                f"There are {len(self.contents)} images, but {len(self.labels)} labels."
-            )
-        self.white = _white(np.min(bounds), np.max(bounds)) if bounds else None
-        self.checksum = hashlib.sha256(b"".join(self.contents)).hexdigest()
-        if any(
-            _content(self._item(n)[0]) != content for n, content in enumerate(self.contents[:16])
-        ):
-            message = "The dataset gives another image each time, but finet reads each image once."
-            warnings.warn(f"{message} Pass its augmentation as `transform`.", FinetWarning, 2)
+    def file(self, number: int) -> str | None:
+        """The image's file, if it was given as a path."""
+        return self.files.get(number)
 
     def image(self, number: int) -> Image.Image:
         """One image, in RGB."""
@@ -149,21 +152,6 @@ class SuppliedImages:
             image = Image.fromarray(values)
         return to_rgb(image)
 
-    def label_names(self) -> np.ndarray:
-        """The labels, with numbers replaced by the names in the dataset's `classes`, if any."""
-        labels = as_array(
-            [label.tolist() if hasattr(label, "tolist") else label for label in self.labels]
-        )
-        names = _class_names(self.items)
-        if (
-            names
-            and labels.ndim == 1
-            and labels.dtype.kind == "i"
-            and 0 <= labels.min() <= labels.max() < len(names)
-        ):
-            return np.array(names)[labels]
-        return labels[:, 0] if labels.shape[1:] == (1,) else labels
-
 # %% ../../nbs/lib/datasets/supplied.ipynb #5d7309b2
 def _class_names(dataset: Any) -> list[str]:
     while isinstance(dataset, torch.utils.data.Subset):
@@ -176,7 +164,19 @@ def _class_names(dataset: Any) -> list[str]:
     return [name if counts[name] == 1 else f"{name} ({label})" for label, name in enumerate(names)]
 
 
-def _are_labels(second: Any, first: Any) -> bool:
+def _label_names(supplied: SuppliedImages) -> np.ndarray:
+    """The labels, with numbers replaced by the names in the dataset's `classes`, if any."""
+    labels = as_array(
+        [each.tolist() if hasattr(each, "tolist") else each for each in supplied.labels]
+    )
+    names = _class_names(supplied.items)
+    are_numbers = labels.ndim == 1 and labels.dtype.kind == "i"
+    if are_numbers and 0 <= labels.min() <= labels.max() < len(names):
+        return np.array(names)[labels]
+    return labels[:, 0] if labels.shape[1:] == (1,) else labels
+
+
+def _are_labels(first: Any, second: Any) -> bool:
     """Tells the pair (images, labels) from a list of two images, or of two (image, label)."""
     axes = getattr(second, "ndim", 1)
     if axes > 2 or axes == getattr(first, "ndim", None) == 2:
@@ -191,7 +191,7 @@ def _are_labels(second: Any, first: Any) -> bool:
 
 # %% ../../nbs/lib/datasets/supplied.ipynb #f15df4ba
 def _image_set(supplied: SuppliedImages, train: ImageSet | None = None) -> ImageSet:
-    labels = supplied.label_names()
+    labels = _label_names(supplied)
     names = [str(number) for number in range(len(labels))]
     if labels.ndim == 2 and np.isin(labels, (0, 1)).all():
         classes = [str(column) for column in range(labels.shape[1])]
@@ -232,15 +232,15 @@ def read_supplied(given: Any) -> Dataset:
         raise FinetError(
             f"The training images run to {train.white}, and the test images to {test.white}."
         )
-    seen = set(train.contents)
-    if twice := [number for number, content in enumerate(test.contents) if content in seen]:
+    test_images = _image_set(test, dataset.train)
+    seen = {content_of(dataset.train, row) for row in range(len(dataset.train))}
+    if twice := [row for row in range(len(test_images)) if content_of(test_images, row) in seen]:
         raise FinetError(
             f"{len(twice)} test images are also training images: numbers {listing(twice)}."
         )
-    dataset = replace(dataset, test=_image_set(test, dataset.train))
-    if dataset.test and dataset.test.labels.shape[1:] != dataset.train.labels.shape[1:]:
+    if test_images.labels.shape[1:] != dataset.train.labels.shape[1:]:
         raise FinetError("The training and test labels must have the same form.")
-    return dataset
+    return replace(dataset, test=test_images)
 
 # %% ../../nbs/lib/datasets/supplied.ipynb #b900118e
 def _is_one_image(given: Any) -> bool:
@@ -259,7 +259,7 @@ def read_supplied_unlabelled(given: Any) -> tuple[ImageSet, dict[str, str]]:
     supplied = SuppliedImages([given] if _is_one_image(given) else given)
     labels = {
         str(number): "" if label is None else str(label)
-        for number, label in enumerate(supplied.label_names())
+        for number, label in enumerate(_label_names(supplied))
     }
     images = ImageSet(
         Path(), list(labels), np.zeros(len(labels), np.int64), ["all"], supplied=supplied

@@ -14,10 +14,10 @@ from sklearn.preprocessing import normalize
 
 from ..core.errors import Unavailable
 from ..core.store import Store
-from .edited import SheetLabels
 from ..nets.hub import DEFAULT_BACKBONE
 from ..pipeline.labels import Labels
 from ..pipeline.pipeline import Pipeline, source_features, source_pack, titled
+from ..pipeline.sheet_labels import SheetLabels
 from ..pipeline.splits import SplitLabels
 from ..split.graph import GraphSplit
 

@@ -8,12 +8,13 @@ __all__ = ['embed_images']
 # %% ../../nbs/lib/models/embed.ipynb #3f497284
 import shutil
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.lib import format as npy
 from torch import nn
 
@@ -23,17 +24,21 @@ from ..core.files import FORMAT, atomic
 from ..core.hardware import describe_device
 from ..core.progress import say
 from ..datasets.decoding import Decoder
+from ..datasets.imageset import ImageSet
 from ..datasets.lists import Columns
+from ..datasets.supplied import is_path
 from .loading import OwnNetworks, load_model
 from ..nets.architectures import Architecture
 from ..nets.features import extract
 from ..pipeline.features import FEATURES
 from ..pipeline.packs import square_for
 from ..results.model_list import MODELS
+from ..split_folder.cache import cache_of, contents_of
 from ..split_folder.record import read_record
 from ..subgroups.backbones import Backbone
-from ..subgroups.images import images_to_embed
-from ..subgroups.plan import backbone_of
+from ..subgroups.embedding import embed, feature_blocks
+from ..subgroups.inputs import images_to_embed
+from ..subgroups.sources import backbone_of
 
 # %% ../../nbs/lib/models/embed.ipynb #893ff9f4
 def _check_output(path: Path) -> None:
@@ -52,7 +57,7 @@ def _check_output(path: Path) -> None:
 # %% ../../nbs/lib/models/embed.ipynb #59bd41e0
 def _model(
     run: Path | str, choices: dict[str, Any], network: Any
-) -> tuple[nn.Module, Architecture]:
+) -> Backbone | tuple[nn.Module, Architecture]:
     folder = Path(run).expanduser()
     record = None if (folder / MODELS).exists() else read_record(folder)
     if record is None and folder.is_dir() and not (folder / "config.json").exists():
@@ -61,15 +66,14 @@ def _model(
     if choices != {"method": "SpeFiNet", "setting": None, "seed": None}:
         raise FinetError(f"A method, a setting and a seed belong to a run, and {run} is none.")
     try:
-        backbone = backbone_of(folder, record, network) if record else Backbone(str(run))
+        return backbone_of(folder, record, network) if record else Backbone(str(run))
     except FinetError as error:
         if record or folder.exists():
             raise
         raise FinetError(f"There is no folder {run}, and it is no backbone. {error}") from error
-    return backbone.model, backbone.architecture
 
 # %% ../../nbs/lib/models/embed.ipynb #ae5bf091
-def _write(out: Path, batches: Iterable[np.ndarray], others: Any) -> tuple[int, int]:
+def _write(out: Path, batches: Iterable[np.ndarray], others: Callable[[], dict]) -> tuple[int, int]:
     """Write the `batches` of features, and then the arrays that the function `others` gives."""
     out.parent.mkdir(parents=True, exist_ok=True)
     count = width = 0
@@ -88,6 +92,27 @@ def _write(out: Path, batches: Iterable[np.ndarray], others: Any) -> tuple[int, 
                 npy.write_array_header_1_0(member, header)
                 shutil.copyfileobj(scratch, member)
     return count, width
+
+# %% ../../nbs/lib/models/embed.ipynb #86853df4
+def _split_among(*given: Any) -> Path | None:
+    folders = [Path(each).expanduser() for each in given if is_path(each)]
+    return next((folder for folder in folders if read_record(folder)), None)
+
+
+def _streamed(
+    decoder: Decoder, model: nn.Module, architecture: Architecture, device: torch.device, skip: bool
+) -> Iterator[np.ndarray]:
+    square = square_for(architecture)
+    for batch in decoder.batches(range(len(decoder.images)), square, square.size, "embedding"):
+        if skip or not decoder.damaged:  # else only the other faults are still wanted
+            yield from extract(model, np.stack(list(batch.values())), architecture, device)
+
+
+def _names(images: ImageSet, usable: np.ndarray, labels: dict[str, str]) -> dict[str, Any]:
+    paths = images.rows(usable).names
+    kept = set(paths)
+    skipped = np.array([name for name in images.names if name not in kept], str)
+    return {"paths": paths, "labels": [labels[path] for path in paths], "skipped": skipped}
 
 # %% ../../nbs/lib/models/embed.ipynb #3ef0cbf2
 def embed_images(
@@ -114,18 +139,15 @@ def embed_images(
     out, where = Path(out).expanduser(), pick_device(device)
     _check_output(out)
     listed, labels = images_to_embed(images, out, Columns(path_column, label_column))
-    model, architecture = _model(run, {"method": method, "setting": setting, "seed": seed}, network)
+    model = _model(run, {"method": method, "setting": setting, "seed": seed}, network)
     say(describe_device(where))
-    decoder, square = Decoder(listed), square_for(architecture)
-
-    def features() -> Iterable[np.ndarray]:
-        for batch in decoder.batches(range(len(listed)), square, square.size, "embedding"):
-            if skip_damaged or not decoder.damaged:  # else only the other faults are still wanted
-                yield from extract(model, np.stack(list(batch.values())), architecture, where)
-
-    def others() -> dict[str, Any]:
-        paths = listed.rows(decoder.usable(skip_damaged)).names
-        skipped = np.array(decoder.skipped, str)
-        return {"paths": paths, "labels": [labels[path] for path in paths], "skipped": skipped}
-
-    return _write(out, features(), others)
+    if isinstance(model, Backbone) and (split := _split_among(run, images)):
+        with cache_of(split) as cache:
+            contents = contents_of(listed, cache)
+            usable = embed(cache, listed, contents, model, where, skip_damaged)
+            features = feature_blocks(cache, contents, model, usable)
+            return _write(out, features, lambda: _names(listed, usable, labels))
+    parts = (model.model, model.architecture) if isinstance(model, Backbone) else model
+    decoder = Decoder(listed)
+    features = _streamed(decoder, *parts, where, skip_damaged)
+    return _write(out, features, lambda: _names(listed, decoder.usable(skip_damaged), labels))

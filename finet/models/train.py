@@ -16,7 +16,9 @@ from ..config.reading import is_pretrained
 from ..core.errors import FinetError, unknown
 from ..core.files import PRIVATE, check_outside, reserve
 from ..core.hardware import describe_device
+from ..core.keeping import keep_if_edited, replacing
 from ..core.progress import say
+from ..core.sheets import write_table
 from ..datasets.imageset import Dataset
 from ..datasets.lists import Columns
 from ..datasets.on_disk import image_folders, locate_parts, read_own, warn_of_copies
@@ -28,7 +30,6 @@ from ..nets.zoo import zoo_backbone
 from ..pipeline.pipeline import published_architecture
 from ..study.collect import train_networks
 from ..study.study import Study
-from ..subgroups.result import write_table
 
 # %% ../../nbs/lib/models/train.ipynb #e2b25995
 _FINER_CLASSES = {"bucbam": "BUCBAM-SS", "turned": "Turned"}
@@ -93,10 +94,12 @@ def _dataset(images: Any, columns: Columns, hold_out: bool, out: Path) -> Datase
 def _say_if_it_helped(study: Study, has_validation: bool) -> str:
     if not has_validation:
         if (study.out / PRIVATE / VALIDATION).exists():
+            keep_if_edited(study.out / VALIDATION, study.out)
             (study.out / VALIDATION).unlink(missing_ok=True)  # of an earlier training
         return "To see whether training helped, add --hold-out, or a val/ folder beside train/."
     right = right_answers(study)
-    write_table(study.out / VALIDATION, accuracy_table(right))
+    with replacing(study.out / VALIDATION, study.out) as partial:
+        write_table(partial, accuracy_table(right))
     return answer(right)
 
 # %% ../../nbs/lib/models/train.ipynb #c3d587c6

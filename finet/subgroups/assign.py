@@ -6,6 +6,7 @@
 __all__ = ['are_novel', 'assign_images']
 
 # %% ../../nbs/lib/subgroups/assign.ipynb #b86dc4cc
+import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -16,22 +17,30 @@ import pandas as pd
 from ..core.arrays import take
 from ..core.devices import pick_device
 from ..core.errors import FinetError, FinetWarning, listing
+from ..core.files import file_digest
 from ..core.hardware import describe_device
+from ..core.keeping import keep
 from ..core.progress import say
+from ..core.sheets import table_bytes, write_table
+from ..datasets.folders import is_image_file
 from ..datasets.imageset import ImageSet
 from ..datasets.lists import Columns
-from ..datasets.names import same_label
+from ..datasets.names import label_key
 from ..datasets.supplied import is_path
-from ..methods.edited import RECORD, SHEET, read_finer_classes
 from ..nets.architectures import Factory
+from ..split.base import rows_of_each
 from ..split.neighbours import fence, isolation, nearest, peers_of, place
 from ..split.registry import parents_of
-from ..split_folder.record import read_record
-from .embedding import open_cache
-from .images import FeatureSource, images_to_embed
+from ..split_folder.cache import Cache, cache_of, contents_of
+from ..split_folder.features import stored_features
+from ..split_folder.history import Match
+from ..split_folder.record import RECORD, SHEET, Record, read_record
+from ..split_folder.sheet import read_edits
+from .embedding import embed, feature_blocks
+from .inputs import images_to_embed
 from .naming import number_texts
-from .plan import backbone_of
-from .result import write_table
+from .ready import ready_features
+from .sources import Rows, Source, backbone_of
 
 _HEADER = ["path", "class", "finer_class", "confidence", "novel"]
 
@@ -46,32 +55,70 @@ def are_novel(
     known: np.ndarray, classes: np.ndarray, labels: np.ndarray, new: np.ndarray, found: np.ndarray
 ) -> np.ndarray:
     """Whether each of `new` is unlike the `known` images of the finer class `found` for it."""
-    novel = np.zeros(len(new), bool)
+    novel, members = np.zeros(len(new), bool), rows_of_each(labels)
+    limits: dict[tuple[int, int], float] = {}  # small finer classes share their peers
     for label in np.unique(found):
-        members, rows = take(known, np.flatnonzero(labels == label)), found == label
-        limit = _limit(take(known, peers_of(label, labels, classes)))
-        novel[rows] = isolation(nearest(members, 3, new[rows])) > limit
+        peers, rows = peers_of(label, labels, classes), found == label
+        if (key := (int(peers[0]), len(peers))) not in limits:
+            limits[key] = _limit(take(known, peers))
+        novel[rows] = isolation(nearest(take(known, members[label]), 3, new[rows])) > limits[key]
     return novel
 
-# %% ../../nbs/lib/subgroups/assign.ipynb #29e70c9d
-def _class_numbers(labels: list[str], known: ImageSet) -> np.ndarray:
-    present = np.unique(known.labels).tolist()
-    numbers = {known.classes[number]: number for number in present}
-    for label in sorted(set(labels) - set(numbers)):
-        numbers[label] = next((n for n in present if same_label(label, known.classes[n])), -1)
-    if strays := [label for label in numbers if label and numbers[label] < 0]:
+# %% ../../nbs/lib/subgroups/assign.ipynb #9a65526b
+def _class_numbers(labels: list[str], known: ImageSet, folder: str) -> np.ndarray:
+    """The class of each label, or else that of the `folder` that was given, or else -1."""
+    exact = {known.classes[number]: number for number in np.unique(known.labels).tolist()}
+    alike = {label_key(name): number for name, number in reversed(exact.items())}
+
+    def number_of(label: str, otherwise: int) -> int:
+        return exact.get(label, alike.get(label_key(label), otherwise))
+
+    usual = number_of(folder, -1)
+    numbers = {label: number_of(label, usual) for label in sorted(set(labels))}
+    if strays := [label for label, number in numbers.items() if label and number < 0]:
         message = f"The split has no class {listing(strays)}, so those images are given one."
         warnings.warn(message, FinetWarning, 3)
     return np.array([numbers[label] for label in labels])
 
 
+def _folder_given(images: Any) -> str:
+    """The name of the folder, or of a single image's folder."""
+    path = Path(os.path.abspath(os.path.expanduser(images))) if is_path(images) else Path()
+    return path.name if path.is_dir() else path.parent.name if is_image_file(path) else ""
+
+# %% ../../nbs/lib/subgroups/assign.ipynb #f0dbb2ab
 def _check_output(path: Path) -> None:
     if path.suffix.lower() != ".csv":
         raise FinetError(f"The output must be a file whose name ends in .csv, not {path}.")
     if path.exists() and ",".join(_HEADER).encode() not in path.read_bytes()[:100]:
         raise FinetError(f"{path} exists, and `finet assign` did not make it. Choose another file.")
 
-# %% ../../nbs/lib/subgroups/assign.ipynb #04d4c5f5
+
+def _write_output(path: Path, table: pd.DataFrame, cache: Cache) -> None:
+    is_other = path.exists() and path.read_bytes() != table_bytes(table)
+    if is_other and not cache.get("assigned", file_digest(path)):
+        say(f"{path.name} may hold your edits. It is kept as {keep(path, path.parent)}")
+    write_table(path, table)
+    cache.put("assigned", [(file_digest(path), b"yes")])
+
+# %% ../../nbs/lib/subgroups/assign.ipynb #135bacb2
+def _voters(split: Path, record: Record) -> tuple[ImageSet, np.ndarray, list[str]]:
+    """Those images, their features, and the finer class of each."""
+    features, known = stored_features(split, record), record.image_set()
+    match = Match(record, record.seen, {path: path for path in record.seen})
+    finer = read_edits(split / SHEET, match, known.root).finer
+    rows = np.flatnonzero([name in finer for name in known.names])
+    if len(rows) < len(known):
+        known, features = known.rows(rows), take(features, rows)
+    return known, features, [finer[name] for name in known.names]
+
+
+def _ready_rows(features: Any, listed: ImageSet, images: Any) -> Rows:
+    is_folder = is_path(images) and Path(images).expanduser().is_dir()
+    ready = ready_features(features, listed)
+    return Rows(ready.matrix, ready.rows(listed, None if is_folder else list(listed.names), {}))
+
+# %% ../../nbs/lib/subgroups/assign.ipynb #7bdb954e
 def assign_images(
     images: Any,
     split: Path | str,
@@ -101,29 +148,27 @@ def assign_images(
     record = read_record(split)
     if record is None:
         raise FinetError(f"{split} is no folder of `finet split`: it has no {RECORD}.")
-    known, known_features = record.stored(split)
-    typed = read_finer_classes(split / SHEET, known)
-    rows = np.flatnonzero([name in typed for name in known.names])
-    if len(rows) < len(known):
-        known, known_features = known.rows(rows), take(known_features, rows)
-    labels, names = number_texts(known.labels, [typed[name] for name in known.names])
+    known, known_features, texts = _voters(split, record)
+    labels, names = number_texts(known.labels, texts)
 
-    if (features is None) != bool(record.features.backbone):
-        remedy = "Pass the new images' --features." if features is None else "Leave --features out."
-        raise FinetError(f"{split} was made by {record.method} {remedy}")
+    if features is None and not record.features.backbone:
+        raise FinetError(f"{split} was made from ready features. Pass the new images' --features.")
+    if features is not None and record.features.backbone:
+        raise FinetError(f"{split} has a backbone for the new images. Leave --features out.")
     backbone = backbone_of(split, record, network) if features is None else None
     listed, given = images_to_embed(images, out, Columns(path_column, label_column))
-    is_folder = is_path(images) and Path(images).expanduser().is_dir()
-    source = FeatureSource(listed, backbone, features, None if is_folder else list(listed.names))
+    source: Source = backbone or _ready_rows(features, listed, images)
     say(describe_device(where))
-    with open_cache() as cache:
-        embedded = source.embed(cache, where, skip_damaged)
-        new, paths = np.concatenate(list(embedded.features)), embedded.images.names
+    with cache_of(split) as cache:
+        contents = contents_of(listed, cache)
+        usable = embed(cache, listed, contents, source, where, skip_damaged)
+        new = np.concatenate(list(feature_blocks(cache, contents, source, usable)))
     if new.shape[1] != known_features.shape[1]:
         widths = f"{new.shape[1]} columns, and the split's have {known_features.shape[1]}"
         raise FinetError(f"The features have {widths}.")
 
-    wanted = _class_numbers([given[path] for path in paths], known)
+    paths = listed.rows(usable).names
+    wanted = _class_numbers([given[path] for path in paths], known, _folder_given(images))
     found, confidence = place(known_features, known.labels, labels, new, wanted)
     classes = parents_of(labels, known.labels)[found]
     columns = [
@@ -135,5 +180,6 @@ def assign_images(
     ]
     table = pd.DataFrame(dict(zip(_HEADER, columns, strict=True)))
     if out:
-        write_table(out, table)
+        with cache_of(split) as cache:
+            _write_output(out, table, cache)
     return table

@@ -16,7 +16,7 @@ import pandas as pd
 from ..pipeline.clusters import view_class
 from ..report.pages import data_uri, render_page
 from ..report.style import PALETTE
-from .naming import Groups
+from .images import SplitImages
 
 GALLERY = "gallery.html"
 MOST_PICTURES = 25_000
@@ -35,17 +35,19 @@ def _fitted_to_map(points: np.ndarray) -> np.ndarray:
     return (100 + 184 * (points - middle) / extent).round().astype(int)
 
 
-def _section(groups: Groups, label: int, shown: int, kept: int) -> dict[str, Any]:
-    view = view_class(groups.features, groups.pack.labels, label)
+def _section(
+    pack: SplitImages, labels: np.ndarray, label: int, shown: int, kept: int
+) -> dict[str, Any]:
+    view = view_class(pack.features, pack.labels, label)
     points = _fitted_to_map(view.map())
     finer = []
-    for number, rows in enumerate(view.clusters(groups.labels)):
+    for number, rows in enumerate(view.clusters(labels)):
         typical, odd = rows[:shown], rows[shown:][-max(1, shown // 2) :]
         spread = rows[np.linspace(0, len(rows) - 1, min(kept, len(rows))).astype(int)]
         sample = rows[np.isin(rows, [*typical, *spread, *odd])]
         dots = points[np.searchsorted(view.rows, sample)]
         entry = {
-            "label": int(groups.labels[rows[0]]),
+            "label": int(labels[rows[0]]),
             "size": len(rows),
             "colour": PALETTE[number % len(PALETTE)],
             "typical": typical.tolist(),
@@ -55,48 +57,51 @@ def _section(groups: Groups, label: int, shown: int, kept: int) -> dict[str, Any
             "centre": np.median(dots, axis=0).tolist(),
         }
         finer.append(entry)
-    return {"name": groups.pack.classes[label], "size": len(view.rows), "finer": finer}
+    return {"name": pack.classes[label], "size": len(view.rows), "finer": finer}
 
-# %% ../../nbs/lib/subgroups/gallery.ipynb #3d89fada
+# %% ../../nbs/lib/subgroups/gallery.ipynb #66ca8e09
+def _worst(subgroups: pd.DataFrame, labels: np.ndarray, wrong: list[int]) -> list[dict[str, Any]]:
+    rows, worst = np.array(wrong, int), []
+    for label, group in subgroups.query("accuracy < 100").head(8).to_dict("index").items():
+        worst.append(group | {"label": label, "mistakes": rows[labels[rows] == label][:5].tolist()})
+    return worst
+
+
+def _leads(suspects: pd.DataFrame, paths: list[str], shown: int) -> dict[str, dict[str, Any]]:
+    rows = {name: row for row, name in enumerate(paths)}
+    leads = {}
+    for kind, table in suspects.groupby("kind", sort=False):
+        first = table.head(shown).to_dict("records")
+        for lead in first:
+            names = [lead["path"], lead["other"]] if kind == "duplicate" else [lead["path"]]
+            lead["rows"] = [rows[name] for name in names]
+        leads[kind] = {"count": len(table), "first": first}
+    return leads
+
+# %% ../../nbs/lib/subgroups/gallery.ipynb #5c2b0f7c
 @dataclass(frozen=True)
 class Gallery:
-    """A page about `groups`. `picture` gives the WebP file of a row, and `wrong` are rows."""
+    """A page about the finer `labels` of `pack`. `picture` gives the WebP file of a row."""
 
-    groups: Groups
+    pack: SplitImages
+    labels: np.ndarray
+    names: list[str]
     picture: Callable[[int], bytes]
     suspects: pd.DataFrame
     subgroups: pd.DataFrame | None = None
-    wrong: list[int] = field(default_factory=list)
-
-    def _worst(self) -> list[dict[str, Any]]:
-        if self.subgroups is None:
-            return []
-        wrong, worst = np.array(self.wrong, int), []
-        for label, row in self.subgroups.query("accuracy < 100").head(8).to_dict("index").items():
-            mistakes = wrong[self.groups.labels[wrong] == label][:5].tolist()
-            worst.append(row | {"label": label, "mistakes": mistakes})
-        return worst
-
-    def _leads(self, shown: int) -> dict[str, dict[str, Any]]:
-        rows = {name: row for row, name in enumerate(self.groups.pack.names)}
-        leads = {}
-        for kind, table in self.suspects.groupby("kind", sort=False):
-            first = table.head(shown).to_dict("records")
-            for lead in first:
-                names = [lead["path"], lead["other"]] if kind == "duplicate" else [lead["path"]]
-                lead["rows"] = [rows[name] for name in names]
-            leads[kind] = {"count": len(table), "first": first}
-        return leads
+    wrong: list[int] = field(default_factory=list)  # rows
+    description: str = ""
+    warnings: list[str] = field(default_factory=list)
 
     def page(self, most: int = MOST_PICTURES, originals: str | None = None) -> str:
         """The page, with about `most` pictures. `originals` leads from it to the image files."""
-        groups, pack = self.groups, self.groups.pack
-        labels = np.unique(pack.labels)
-        shown = int(np.clip(min(most, 5000) // (2 * len(groups.names)), 2, 6))
-        kept = quota(np.bincount(groups.labels), most)
-        sections = [_section(groups, label, shown, kept) for label in labels[: most // 10]]
+        pack, labels, classes = self.pack, self.labels, np.unique(self.pack.labels)
+        shown = int(np.clip(min(most, 5000) // (2 * len(self.names)), 2, 6))
+        kept = quota(np.bincount(labels), most)
+        sections = [_section(pack, labels, label, shown, kept) for label in classes[: most // 10]]
         finer = [entry for section in sections for entry in section["finer"]]
-        worst, leads = self._worst(), self._leads(24 if most == MOST_PICTURES else 6)
+        worst = [] if self.subgroups is None else _worst(self.subgroups, labels, self.wrong)
+        leads = _leads(self.suspects, pack.names, 24 if most == MOST_PICTURES else 6)
 
         drawn = {row for entry in finer for row in entry["typical"] + entry["odd"]}
         drawn |= {row for entry in worst for row in entry["mistakes"]}
@@ -105,7 +110,7 @@ class Gallery:
         pictures = {row: data_uri(self.picture(row), "webp") for row in held}
         data = {
             "originals": originals,
-            "images": {row: [pack.names[row], groups.names[groups.labels[row]]] for row in held},
+            "images": {row: [pack.names[row], self.names[labels[row]]] for row in held},
             "pictures": {row: pictures[row] for row in held - drawn},
             "groups": {entry["label"]: [entry["rows"], entry["dots"]] for entry in finer},
             "wrong": sorted(held.intersection(self.wrong)),
@@ -113,9 +118,9 @@ class Gallery:
         return render_page(
             GALLERY,
             title="Finer classes",
-            groups=groups,
+            groups=self,
             classes=sections,
-            left_out=len(labels) - len(sections),
+            left_out=len(classes) - len(sections),
             worst=worst,
             scores=None if self.subgroups is None else self.subgroups.to_dict("index"),
             leads=leads,
@@ -124,20 +129,20 @@ class Gallery:
             data=data,
         )
 
-# %% ../../nbs/lib/subgroups/gallery.ipynb #58544a4c
-def preview(groups: Groups, picture: Callable[[int], bytes], most: int = 8) -> str:
+# %% ../../nbs/lib/subgroups/gallery.ipynb #3355ded7
+def preview(gallery: Gallery, most: int = 8) -> str:
     """Plain HTML with the most typical images of up to `most` finer classes."""
-    lines = []
-    for label in np.unique(groups.pack.labels)[:most]:
-        lines += view_class(groups.features, groups.pack.labels, label).clusters(groups.labels)
+    pack, lines = gallery.pack, []
+    for label in np.unique(pack.labels)[:most]:
+        lines += view_class(pack.features, pack.labels, label).clusters(gallery.labels)
         if len(lines) >= most:
             break
     finer = [
         {
-            "name": groups.names[groups.labels[rows[0]]],
+            "name": gallery.names[gallery.labels[rows[0]]],
             "size": len(rows),
-            "pictures": [data_uri(picture(row), "webp") for row in rows[:8]],
+            "pictures": [data_uri(gallery.picture(row), "webp") for row in rows[:8]],
         }
         for rows in lines[:most]
     ]
-    return render_page("preview.html", groups=groups, finer=finer)
+    return render_page("preview.html", groups=gallery, finer=finer)

@@ -5,278 +5,206 @@
 # %% auto #0
 __all__ = ['split_images']
 
-# %% ../../nbs/lib/subgroups/split.ipynb #09c14f02
-import uuid
+# %% ../../nbs/lib/subgroups/split.ipynb #00052214
+import hashlib
+import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from filelock import FileLock
 
-from ..core.arrays import array_writer, take
 from ..core.devices import pick_device
-from ..core.errors import FinetError, FinetWarning, listing
-from ..core.files import PRIVATE, check_outside, digest, file_digest, reserve
+from ..core.errors import FinetWarning, listing, noting
 from ..core.hardware import describe_device
 from ..core.progress import say
+from ..core.sheets import table_bytes
 from ..core.store import STAGES
-from ..datasets.imageset import ImageSet
-from ..datasets.lists import Columns, read_list
-from ..datasets.on_disk import image_folders, locate_parts, read_own, warn_of_copies
-from ..datasets.supplied import is_path, read_supplied
-from ..methods.edited import RECORD, SHEET, read_finer_classes
+from ..datasets.lists import Columns
+from ..datasets.on_disk import warn_of_copies
 from ..nets.architectures import Factory
-from ..split.registry import check_class_sizes, split_with
-from ..split_folder.record import FeatureChoice, Record, is_edited, read_record
-from .embedding import open_cache
+from ..pipeline.packs import square_for
+from ..split.registry import check_class_sizes
+from ..split_folder.cache import Cache, cache_of, contents_of, step_key
+from ..split_folder.features import features_file, remove_other_features, store_features
+from ..split_folder.history import Match, entries_of, next_history
+from ..split_folder.record import RECORD, SHEET, Record, match_images, read_record
+from ..split_folder.saving import claim, keep_record, locked, save, sheet_checksum
+from ..split_folder.sheet import Edits, read_edits
+from .backbones import Backbone
+from .embedding import embed, feature_blocks
 from .gallery import GALLERY
-from .images import FeatureSource
+from .grouping import find_groups, kept_sheet, names_before, place_new
+from .images import PLAIN_SQUARE, SplitImages
+from .inputs import Given, images_to_split, whole_path
 from .links import check_export, export_links
-from .naming import Groups, SplitImages, lasting_names, number_texts
-from finet.subgroups.plan import (
-    SplitParameters,
-    choose_features,
-    choose_splitter,
-    make_backbone,
-    make_splitter,
+from .naming import lasting_names, number_texts
+from .plan import Plan, make_plan, splitter_of
+from finet.subgroups.predictions import (
+    SUBGROUPS,
+    earlier_predictions,
+    rank_subgroups,
+    read_predictions,
 )
-from .predictions import SUBGROUPS, rank_subgroups, read_predictions
-from .ready import NAME_THE_ROWS, row_marks
-from .result import CACHE, FinerClasses
-from .suspects import SUSPECTS, find_suspects
-from .writing import check_renamed, extend_sheet, names_before, replace_sheet
+from .request import Request, SplitParameters, named_features
+from .result import FinerClasses
+from .sources import Source, check_same_features, make_backbone, ready_rows
+from .suspects import SUSPECTS, cached_suspects
 
-# %% ../../nbs/lib/subgroups/split.ipynb #379350a3
-@contextmanager
-def _noting(notes: list[str]) -> Iterator[None]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", FinetWarning)
-        yield
-    for warning in caught:
-        warnings.warn(warning.message, stacklevel=4)
-    notes += [str(warning.message) for warning in caught if warning.category is FinetWarning]
+# %% ../../nbs/lib/subgroups/split.ipynb #87e62a95
+@dataclass(frozen=True)
+class _Job:
+    """A split that has been checked: the folder as it was found, and what is to be done."""
+
+    out: Path
+    record: Record | None
+    sheet: str | None  # its checksum
+    plan: Plan
+    given: Given
+    match: Match
+    source: Source
+    splitter: Any  # None if the sheet is kept
+    edits: Edits | None  # None if it is replaced
+    may_skip: bool | list[str]
 
 
-def _training_images(
-    images: Any, columns: Columns, outputs: list[Path]
-) -> tuple[ImageSet, Path | None]:
-    """The images to split, and their folder or list unless they are in memory."""
-    part = None
-    if is_path(images):
-        path = Path(images).expanduser()
-        part = locate_parts(path, columns)[0]
-        if part != path:
-            say(f"Splitting only the training part, {part}.")
-        listed = read_own(part, None, columns).train
-        for output in outputs:
-            check_outside(output, image_folders(path, listed))
+def _checked(
+    out: Path, given: Given, request: Request, features: Any, network: Factory | None
+) -> _Job:
+    record, sheet, images = read_record(out), sheet_checksum(out), given.images
+    claim(out, [SHEET] if sheet else [], record)
+    plan = make_plan(request, record, sheet)
+    backbone = make_backbone(plan.features, network)
+    splitter = None if plan.keeps_sheet else splitter_of(plan.splitter, request)
+    check_class_sizes(splitter, images.labels)
+
+    claim(out, [STAGES], record)
+    (out / STAGES).mkdir(exist_ok=True)
+    with cache_of(out) as cache:
+        match = match_images(record, images, entries_of(images, contents_of(images, cache)))
+    if (file := plan.features.file) and (request.features or os.path.exists(file)):
+        features = file
+    source = backbone or ready_rows(features, given, out, record, match)
+    check_same_features(plan, record, source)
+    edits = read_edits(out / SHEET, match, images.root) if plan.keeps_sheet else None
+    may_skip = request.parameters.skip_damaged or (record.skipped if record else False)
+    return _Job(out, record, sheet, plan, given, match, source, splitter, edits, may_skip)
+
+
+def _right_answers(job: _Job, predictions: Any) -> tuple[dict[str, bool] | None, str | None]:
+    """Whether the user's model was right on each image, and the file that says so."""
+    images, earlier = job.given.images, job.record.predictions if job.record else None
+    if predictions is not None:
+        return read_predictions(predictions, images, job.match.paths), whole_path(predictions)
+    right = earlier_predictions(earlier, images, job.match) if earlier else None
+    return right, earlier if right else None
+
+# %% ../../nbs/lib/subgroups/split.ipynb #9ab8a4ff
+def _embedded(job: _Job, cache: Cache, device: torch.device) -> SplitImages:
+    images, source = job.given.images, job.source
+    contents = [str(entry.content) for entry in job.match.now.values()]
+    usable = embed(cache, images, contents, source, device, job.may_skip)
+    features, checksum = store_features(
+        job.out, partial(feature_blocks, cache, contents, source, usable)
+    )
+    square = square_for(source.architecture) if isinstance(source, Backbone) else PLAIN_SQUARE
+    skipped = [images.names[row] for row in np.setdiff1d(np.arange(len(images)), usable)]
+    contents = [contents[row] for row in usable.tolist()]
+    return SplitImages(images.rows(usable), features, contents, square, skipped, checksum)
+
+# %% ../../nbs/lib/subgroups/split.ipynb #63d076fe
+class _Grouped(NamedTuple):
+    finer: dict[str, str]  # the rows of the new sheet
+    labels: np.ndarray  # of the images that have a row
+    names: list[str]
+    sheet: bytes | None  # None if it stays as it is
+
+
+def _split_afresh(job: _Job, pack: SplitImages, cache: Cache, device: torch.device) -> _Grouped:
+    choice = job.plan.splitter
+    key = choice.name and step_key(
+        choice.kind, choice.values, pack.checksum, pack.labels, str(device)
+    )
+    labels = find_groups(job.splitter, pack, device, cache, key)
+    before = names_before(job.out / SHEET, job.match) if job.plan.is_as_before else {}
+    names = lasting_names(pack.source, labels, before)
+    finer = {path: names[label] for path, label in zip(pack.names, labels.tolist(), strict=True)}
+    return _Grouped(finer, labels, names, table_bytes(pack.table(labels, names)))
+
+
+def _follow_sheet(job: _Job, pack: SplitImages, edits: Edits) -> _Grouped:
+    new = place_new(pack, edits.finer, job.match.once_listed())
+    finer = edits.finer | new
+    if unlisted := [name for name in pack.names if name not in finer]:
+        message = f"Left out, as they have no row in {SHEET}: {listing(unlisted, 5)}."
+        warnings.warn(message, FinetWarning, 2)
+    texts = [finer[name] for name in pack.names if name in finer]
+    labels, names = number_texts(pack.labels[[name in finer for name in pack.names]], texts)
+    return _Grouped(finer, labels, names, kept_sheet(job.out / SHEET, edits, job.match, new))
+
+# %% ../../nbs/lib/subgroups/split.ipynb #ecb6b202
+def _save(
+    job: _Job, pack: SplitImages, grouped: _Grouped, predictions: str | None, notes: list[str]
+) -> None:
+    plan, given, before = job.plan, job.given, job.record
+    if plan.is_edited:
+        unedited = before.labels if before and grouped.sheet is None else []
     else:
-        listed = read_supplied(images).train
-    if listed.labels.ndim != 1:
-        raise FinetError("Some images have several labels. Splitting needs one class for each.")
-    return listed, part
-
-
-def _description(splitter: Any, features: FeatureChoice) -> str:
-    values = splitter.get_params(deep=False) if hasattr(splitter, "get_params") else {}
-    shown = ", ".join(f"{name}={value}" for name, value in values.items() if name != "device")
-    source = Path(features.backbone or features.file or "an array").name
-    return f"{type(splitter).__name__} ({shown}) on features from {source}."
-
-
-def _whole_path(given: Any) -> str | None:
-    return str(Path(given).expanduser().absolute()) if is_path(given) else None
-
-# %% ../../nbs/lib/subgroups/split.ipynb #0d4a84c5
-class _Split:
-    def __init__(self, out: Path, options: SplitParameters, device: torch.device):
-        self.out, self.options, self.device = out, options, device
-        self.before = read_record(out)
-        self.values: dict[str, Any] = {"folder": str(out.absolute()), "labels": []}
-        self.notes: list[str] = []
-
-    def recalled(self, name: str, given: Any = None) -> Any:
-        """`given`, or else what the folder's record has."""
-        return getattr(self.before, name, None) if given is None else given
-
-    def list_images(self, images: Any, columns: Columns, outputs: list[Path]) -> None:
-        if columns == Columns() and _whole_path(images) == self.recalled("images"):
-            columns = Columns(self.recalled("path_column"), self.recalled("label_column"))
-        self.listed, self.part = _training_images(images, columns, outputs)
-        self.columns = columns
-        self.values |= {"path_column": columns.path, "label_column": columns.label}
-        if is_path(images):
-            self.values |= {"images": _whole_path(images), "root": _whole_path(self.listed.root)}
-
-    def _order(self) -> list[str] | None:
-        """The images' own order, which a folder lacks."""
-        if self.part is None:
-            return list(self.listed.names)
-        return list(read_list(self.part, self.columns, False)) if self.part.is_file() else None
-
-    def plan_features(
-        self, backbone: Any, weights: Any, features: Any, network: Factory | None
-    ) -> None:
-        choice = choose_features(
-            backbone, weights, features, self.options, self.recalled("features")
-        )
-        model = make_backbone(choice, network)
-        order = None if model else self._order()
-        if self.before and not (model or choice.file or features is not None):
-            earlier, features = self.before.stored(self.out)
-            order = list(earlier.names)
-            if set(order) != set(self.listed.names):
-                raise FinetError("The images have changed. Pass their `features`, or a backbone.")
-        self.source = FeatureSource(self.listed, model, choice.file or features, order)
-        self.values |= {"features": choice, "backbone_key": model and model.key}
-        if model is None and not str(choice.file).endswith(".npz"):
-            self._check_rows_stayed()
-
-    def _check_rows_stayed(self) -> None:
-        """The same bare matrix as before must give each image the same row."""
-        marks = row_marks(self.source.ready)
-        self.values["matrix"] = digest(marks.tolist())
-        if not self.before or self.before.matrix != self.values["matrix"]:
-            return
-        try:
-            earlier, features = self.before.stored(self.out)
-        except FinetError:
-            return  # this command restores them
-        had = dict(zip(earlier.names, row_marks(features), strict=True))
-        for name, row in zip(self.listed.names, self.source.rows, strict=True):
-            if name in had and row < len(marks) and had[name] != marks[row]:
-                raise FinetError(
-                    f"The images have moved and the features have not: {name} would get another "
-                    f"image's row. {NAME_THE_ROWS}, or compute them again."
-                )
-
-    def plan_splitter(self, splitter: Any, is_asked_anew: bool) -> None:
-        choice = choose_splitter(splitter, self.options, self.recalled("splitter"))
-        if splitter is None:
-            splitter = choice.name or "graph"
-        self.splitter = make_splitter(splitter, SplitParameters.parse(choice.parameters, RECORD))
-        method = _description(self.splitter, self.values["features"])
-        self.is_as_before = method == self.recalled("method")
-        self.is_edited = is_edited(self.out, self.before)
-        if self.is_edited and is_asked_anew and not self.is_as_before:
-            raise FinetError(
-                f"{self.out / SHEET} was edited, and another split would overwrite it. Move it, "
-                "choose another output folder, or leave the options out to redraw the gallery."
-            )
-        cannot_repeat = not is_asked_anew and not choice.name and (self.out / SHEET).exists()
-        self.keeps_sheet = self.is_edited or cannot_repeat
-        if self.keeps_sheet:
-            method = self.recalled("method") or ""
-            check_renamed(self.out, self.listed)
-            self.typed = read_finer_classes(self.out / SHEET, self.listed)
-        else:
-            check_class_sizes(self.splitter, self.listed.labels)
-        self.values |= {"splitter": choice, "method": method}
-
-# %% ../../nbs/lib/subgroups/split.ipynb #3ac3b59a
-def _right_answers(plan: _Split, predictions: Any) -> dict[str, bool] | None:
-    given = plan.recalled("predictions", predictions)
-    try:
-        right = None if given is None else read_predictions(given, plan.listed)
-    except FinetError as error:
-        if predictions is not None:
-            raise
-        warnings.warn(f"The earlier predictions are dropped. {error}", FinetWarning, 3)
-        return None
-    plan.values["predictions"] = _whole_path(given)
-    return right
-
-
-def _check_exportable(images: Any, out: Path, folder: Path) -> None:
-    if not is_path(images):
-        raise FinetError("`export` links to files, so it needs a folder or a list of images.")
-    if out.resolve().is_relative_to(folder.resolve()):
-        raise FinetError(f"The export needs a folder of its own, such as {out / 'groups'}.")
-    check_export(folder)
-
-# %% ../../nbs/lib/subgroups/split.ipynb #dc79df90
-def _embed(plan: _Split) -> tuple[Record, ImageSet, np.ndarray, list[str]]:
-    """The new record; and the images that could be read, their features and their contents."""
-    name, before = f"features-{uuid.uuid4().hex[:8]}.npy", plan.before
-    (plan.out / STAGES).mkdir(exist_ok=True)
-    with open_cache(plan.out / CACHE) as cache, array_writer(plan.out / STAGES / name) as append:
-        may_skip = plan.options.skip_damaged or plan.recalled("skipped") or False
-        found = plan.source.embed(cache, plan.device, may_skip)
-        for rows in found.features:
-            append(rows)
-    images = found.images
-    classes = {name: images.classes[n] for name, n in zip(images.names, images.labels, strict=True)}
-    gone = sorted({*before.classes, *before.gone} - set(classes)) if before else []
+        unedited = [hashlib.sha256(grouped.sheet).hexdigest() if grouped.sheet else str(job.sheet)]
     record = Record(
-        **plan.values, features_file=name, classes=classes, gone=gone, skipped=found.skipped
+        **dict(next_history(job.match, pack.names, grouped.finer, plan.keeps_sheet)),
+        **plan.model_dump(include={"method", "splitter", "features"}),
+        labels=unedited,
+        warnings=notes,
+        skipped=pack.skipped,
+        folder=str(job.out.absolute()),
+        images=given.path,
+        root=given.path and whole_path(given.images.root),
+        path_column=given.columns.path,
+        label_column=given.columns.label,
+        backbone_key=job.source.key if plan.features.backbone else None,
+        matrix=None if plan.features.backbone else job.source.key,
+        features_file=features_file(pack.checksum),
+        features_checksum=pack.checksum,
+        predictions=predictions,
     )
-    return record, images, record.stored(plan.out)[1], found.contents
+    if before and job.sheet and job.match.reuses_paths:
+        keep_record(job.out, before)
+    save(job.out, record, grouped.sheet, job.sheet)
+    remove_other_features(job.out, record)
 
+# %% ../../nbs/lib/subgroups/split.ipynb #f9a19c24
+def _carry_out(job: _Job, predictions: Any, device: torch.device, notes: list[str]) -> FinerClasses:
+    with noting(notes):
+        right, predictions_file = _right_answers(job, predictions)
+    claim(job.out, [SHEET, RECORD, GALLERY, SUSPECTS, SUBGROUPS], job.record)
+    say(describe_device(device))
+    with cache_of(job.out) as cache:
+        pack = _embedded(job, cache, device)
+        with noting(notes):
+            warn_of_copies(pack.source, pack.contents)
+            if job.edits:
+                grouped = _follow_sheet(job, pack, job.edits)
+            else:
+                grouped = _split_afresh(job, pack, cache, device)
+        _save(job, pack, grouped, predictions_file, notes)
+        listed = np.flatnonzero([name in grouped.finer for name in pack.names])
+        suspects = cached_suspects(pack, listed, grouped.labels, cache)
 
-def _split_afresh(plan: _Split, record: Record, images: ImageSet, features: np.ndarray) -> Groups:
-    with _noting(plan.notes):
-        labels = split_with(plan.splitter, features, images.labels, plan.device)
-    names = lasting_names(
-        images, labels, names_before(plan.out, images) if plan.is_as_before else {}
+    pack, labels, names = pack.only(listed), grouped.labels, grouped.names
+    subgroups = rank_subgroups(pack.table(labels, names), labels, right) if right else None
+    wrong = [row for row, name in enumerate(pack.names) if right and not right.get(name, True)]
+    description = job.plan.method
+    if job.plan.is_edited:
+        description = f"As edited in {SHEET}" + (f", after {description}" if description else ".")
+    return FinerClasses(
+        pack, labels, names, description, notes, suspects, subgroups, wrong, job.out.absolute()
     )
-    pack = SplitImages(images, plan.source.square, record.skipped)
-    groups = Groups(pack, features, labels, names, record.method, plan.notes)
-    if is_edited(plan.out, plan.before):
-        raise FinetError(f"{plan.out / SHEET} was edited just now, and is kept. Run this again.")
-    replace_sheet(plan.out, groups, record.model_copy(update={"warnings": plan.notes}))
-    return groups
 
-
-def _follow_sheet(plan: _Split, record: Record, images: ImageSet, features: np.ndarray) -> Groups:
-    seen = plan.recalled("classes") or record.classes
-    typed = extend_sheet(plan.out, images, features, plan.typed, seen)
-    checksums = [] if plan.is_edited else [file_digest(plan.out / SHEET)]
-    checksums += plan.recalled("labels") or []
-    record.model_copy(update={"labels": checksums, "warnings": plan.notes}).write(plan.out)
-    say(f"The finer classes are those of {SHEET}, which is kept.")
-
-    rows = np.flatnonzero([name in typed for name in images.names])
-    if len(rows) < len(images):
-        unlisted = listing((name for name in images.names if name not in typed), 5)
-        plan.notes.append(f"Left out, as they have no row in {SHEET}: {unlisted}.")
-        images, features = images.rows(rows), take(features, rows)
-    labels, names = number_texts(images.labels, [typed[name] for name in images.names])
-    description = (
-        f"As edited in {SHEET}, after {record.method}" if plan.is_edited else record.method
-    )
-    pack = SplitImages(images, plan.source.square, record.skipped)
-    return Groups(pack, features, labels, names, description, plan.notes)
-
-# %% ../../nbs/lib/subgroups/split.ipynb #f2535738
-def _carry_out(plan: _Split, right: dict[str, bool] | None) -> FinerClasses:
-    record, images, features, contents = _embed(plan)
-    with _noting(plan.notes):
-        warn_of_copies(images, contents)
-    groups = (_follow_sheet if plan.keeps_sheet else _split_afresh)(plan, record, images, features)
-    for stale in (plan.out / STAGES).glob("*features-*.npy"):
-        if stale.name != record.features_file:
-            with suppress(PermissionError):  # Windows, while an earlier result has it open
-                stale.unlink()
-
-    content_of = dict(zip(images.names, contents, strict=True))
-    contents = [content_of[name] for name in groups.pack.names]
-    wrong = [row for row, name in enumerate(groups.pack.names) if not (right or {}).get(name, True)]
-    found = FinerClasses(
-        **vars(groups),
-        suspects=find_suspects(groups.pack.source, groups.features, groups.labels, contents),
-        subgroups=rank_subgroups(groups, right) if right else None,
-        out=plan.out.absolute(),
-        contents=contents,
-        wrong=wrong,
-    )
-    found.draw()
-    return found
-
-# %% ../../nbs/lib/subgroups/split.ipynb #b1a6ede1
+# %% ../../nbs/lib/subgroups/split.ipynb #db4d4957
 def split_images(
     images: Any,
     out: Path | str,
@@ -312,25 +240,21 @@ def split_images(
     parameters: n_neighbors, resolution, merge_above, n_clusters, min_size, high_score, rule,
         linkage, classifier_c, seed, image_size, split_layer and skip_damaged.
     """
-    out, options = Path(out).expanduser(), SplitParameters.parse(parameters, "parameter")
-    outputs = [out, Path(export).expanduser()] if export else [out]
-    asked = [splitter, backbone, weights, features, options.seed, options.image_size]
-    is_asked_anew = any(value is not None for value in [*asked, options.split_layer])
-    plan = _Split(out, options, pick_device(device))
-    with _noting(plan.notes):
-        plan.list_images(images, Columns(path_column, label_column), outputs)
-        if export:
-            _check_exportable(images, out, outputs[1])
-        plan.plan_features(backbone, weights, features, network)
-        if (out / SHEET).exists():
-            reserve(out, [SHEET])
-        plan.plan_splitter(splitter, is_asked_anew or bool(options.of_splitter()))
-        right = _right_answers(plan, predictions)
-    reserve(out, [STAGES, SHEET, RECORD, GALLERY, SUSPECTS, SUBGROUPS])
-
-    say(describe_device(plan.device))
-    with FileLock(out / PRIVATE / "split.lock"):
-        found = _carry_out(plan, right)
-    if export:
-        export_links(found, outputs[1])
+    out, where = Path(out).expanduser(), pick_device(device)
+    links = [Path(export).expanduser()] if export else []
+    options = SplitParameters.parse(parameters, "parameter")
+    notes: list[str] = []
+    with noting(notes):
+        request = Request(splitter, named_features(backbone, weights, features, options), options)
+        columns = Columns(path_column, label_column)
+        given = images_to_split(images, columns, read_record(out), [out, *links])
+    for folder in links:
+        check_export(folder, given.images, out)
+    with locked(out):
+        with noting(notes):
+            job = _checked(out, given, request, features, network)
+        found = _carry_out(job, predictions, where, notes)
+        found.draw()
+        for folder in links:
+            export_links(found.pack.source, found.labels.tolist(), found.names, folder)
     return found

@@ -1,0 +1,294 @@
+"""A person's edits follow their images, whatever happens to the images' names and order."""
+
+import random
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from miniatures import table
+from PIL import Image
+
+from finet import FinetError, FinetWarning, Study, split_images
+from finet.methods.edited import edited_labels
+
+pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
+SHEET = Path("split/labels.csv")
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def pixels_of(number):
+    return np.random.default_rng(number).integers(256, size=(6, 6, 3), dtype=np.uint8)
+
+
+def features_of(numbers):
+    """Each of the two classes, odd and even, has two clear groups."""
+    return np.array([[9 * (number % 4), number / 100] for number in numbers])
+
+
+class Arrays:
+    """Numbered images, passed as arrays."""
+
+    def __init__(self, count=16):
+        self.numbers = list(range(count))
+        self.classes = ["even", "odd"]
+
+    def paths(self):
+        return {number: str(row) for row, number in enumerate(self.numbers)}
+
+    def add(self, number, rng):
+        self.numbers.insert(rng.randrange(len(self.numbers)), number)
+
+    def remove(self, number):
+        self.numbers.remove(number)
+
+    def move(self, rng):
+        rng.shuffle(self.numbers)
+
+    def rename_class(self, name):
+        self.classes[0] = name
+
+    def images(self):
+        return [pixels_of(n) for n in self.numbers], [self.classes[n % 2] for n in self.numbers]
+
+    def split(self, **options):
+        options.setdefault("features", features_of(self.numbers))
+        return split_images(self.images(), "split", **options)
+
+
+class Files(Arrays):
+    """The same images, in class folders."""
+
+    def __init__(self, count=16):
+        super().__init__(0)
+        self.names = {}
+        for number in range(count):
+            self.add(number, None)
+
+    def paths(self):
+        return {n: f"{self.classes[n % 2]}/{self.names[n]}.png" for n in self.numbers}
+
+    def file(self, number):
+        return Path("photos", self.paths()[number])
+
+    def add(self, number, rng):
+        self.numbers.append(number)
+        self.names[number] = f"{number}-{len(self.names)}-{rng.random() if rng else ''}"
+        self.file(number).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels_of(number)).save(self.file(number))
+
+    def remove(self, number):
+        self.file(number).unlink()
+        self.numbers.remove(number)
+
+    def rename(self, number, name):
+        old, self.names[number] = self.file(number), name
+        old.rename(self.file(number))
+
+    def exchange(self, first, second):
+        names = self.names[first], self.names[second]
+        self.rename(first, "aside")
+        self.rename(second, names[0])
+        self.rename(first, names[1])
+
+    def move(self, rng):
+        self.exchange(*rng.sample([number for number in self.numbers if number % 2], 2))
+        self.rename(rng.choice(self.numbers), f"renamed {rng.random()}")
+
+    def rename_class(self, name):
+        Path("photos", self.classes[0]).rename(Path("photos", name))
+        self.classes[0] = name
+
+    def images(self):
+        return "photos"
+
+    def split(self, **options):
+        index = list(self.paths().values())
+        options.setdefault("features", pd.DataFrame(features_of(self.numbers), index))
+        return super().split(**options)
+
+
+def edit(path, finer_class):
+    """Give a row this finer class, and a note that repeats it. None deletes the row."""
+    rows = table(SHEET).set_index("path")
+    if finer_class is None:
+        rows = rows.drop(path)
+    else:
+        rows.loc[path, ["finer_class", "note"]] = finer_class
+    rows.to_csv(SHEET)
+
+
+def finer_classes(images, found):
+    """The finer class of each image by its number, or None for one that is left out."""
+    by_path = found.to_frame().set_index("path").finer_class
+    return {number: by_path.get(path) for number, path in images.paths().items()}
+
+
+def started(kind):
+    images = kind()
+    images.split(splitter="kmeans", n_clusters=2)
+    edit(images.paths()[1], "mine")
+    return images
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", [Arrays, Files])
+def test_no_mix_of_changes_loses_or_misplaces_an_edit(kind, seed):
+    rng, images = random.Random(seed), started(kind)
+    wanted, notes, removed = finer_classes(images, images.split()), {1: "mine"}, []
+    for step in range(10):
+        paths = images.paths()
+        for number in rng.sample([n for n in paths if wanted[n]], rng.randrange(3)):
+            wanted[number] = notes[number] = rng.choice([None, "mine", f"edit {step}", "odd_1"])
+            edit(paths[number], wanted[number])
+        for change in rng.sample(["add", "remove", "restore", "move", "class", "none", "none"], 3):
+            if change == "add":
+                images.add(100 + step, rng)
+            elif change == "remove":
+                removed.append(rng.choice(images.numbers))
+                images.remove(removed[-1])
+            elif change == "restore" and removed:
+                images.add(removed.pop(0), rng)
+            elif change == "move":
+                images.move(rng)
+            elif change == "class":
+                images.rename_class(f"even {step}")
+
+        found = finer_classes(images, images.split())
+        assert all(found[number] for number in found.keys() - wanted.keys())
+        wanted = found | wanted
+        assert found == {number: wanted[number] for number in found}
+        rows = table(SHEET).set_index("path")
+        assert rows.index.is_unique
+        for number, path in images.paths().items():
+            assert rows.note.get(path, "") == (notes.get(number) or "")
+
+
+@pytest.mark.parametrize("kind", [Arrays, Files])
+def test_unedited_groups_keep_their_names_and_features_need_not_be_passed_again(kind):
+    images = kind()
+    before = finer_classes(images, images.split(splitter="kmeans", n_clusters=2))
+    images.move(random.Random(0))
+    images.remove(0)
+    found = images.split(features=None)
+    assert finer_classes(images, found).items() <= before.items()
+    numbers = {path: number for number, path in images.paths().items()}
+    assert np.array_equal(found.features, features_of(map(numbers.get, found.pack.names)))
+    images.add(99, random.Random(0))
+    with pytest.raises(FinetError, match="no features for"):
+        images.split(features=None)
+
+
+def test_another_sample_takes_no_edit_and_loses_none():
+    images = started(Arrays)
+    edited, images.numbers = SHEET.read_bytes(), list(range(20, 36))
+    with pytest.raises(FinetError, match="lists none of these images"):
+        images.split()
+    assert SHEET.read_bytes() == edited
+    images.numbers = [*range(20, 28), *range(8, 16)]
+    assert "mine" not in images.split().names
+    assert table(SHEET).query("finer_class == 'mine'").path.str.startswith("absent-").all()
+    images.numbers = list(range(16))
+    assert finer_classes(images, images.split())[1] == "mine"
+
+
+def test_an_array_is_the_same_image_as_floats():
+    images = started(Arrays)
+    images.numbers.reverse()
+    pixels, classes = images.images()
+    found = split_images((np.array(pixels) / 255, classes), "split")
+    assert finer_classes(images, found)[1] == "mine"
+
+
+def test_a_sheet_that_was_open_during_a_shuffle_is_refused_until_its_record_is_back():
+    images = started(Arrays)
+    before, still_open = finer_classes(images, images.split()), SHEET.read_bytes()
+    images.numbers = images.numbers[2:] + images.numbers[:2]
+    images.split()
+    SHEET.write_bytes(still_open.replace(b"even_1", b"later"))
+    with pytest.raises(FinetError, match="before the images changed places") as refusal:
+        images.split()
+    shutil.copy(*re.search(r"copy (\S+) over (\S+json)", str(refusal.value)).groups())
+    expected = {number: name.replace("even_1", "later") for number, name in before.items()}
+    assert finer_classes(images, images.split()) == expected
+
+
+def test_a_sheet_that_was_open_during_a_renaming_still_fits():
+    images = started(Files)
+    still_open = SHEET.read_bytes()
+    for name in ("second", "third"):
+        images.rename(1, name)
+        images.split()
+    SHEET.write_bytes(still_open.replace(b"mine", b"later"))
+    assert finer_classes(images, images.split())[1] == "later"
+
+
+def test_a_retouched_or_mended_file_keeps_its_row():
+    images = started(Files)
+    Image.fromarray(pixels_of(50)).save(images.file(1))
+    with pytest.warns(FinetWarning, match="1 images have changed"):
+        assert finer_classes(images, images.split())[1] == "mine"
+    images.file(1).write_text("damaged")
+    assert finer_classes(images, images.split(skip_damaged=True))[1] is None
+    Image.fromarray(pixels_of(51)).save(images.file(1))
+    assert finer_classes(images, images.split())[1] == "mine"
+
+
+def test_other_images_with_the_same_names_take_no_edit():
+    images = started(Files)
+    for number, path in images.paths().items():
+        Path("others", path).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels_of(50 + number)).save(Path("others", path))
+    with pytest.raises(FinetError, match="lists none of these images"):
+        split_images("others", "split", features=np.eye(16))
+
+
+def test_an_image_relabelled_in_a_list_gets_its_edit_back_with_its_label():
+    images = Files()
+
+    def split(label):
+        rows = [(f"photos/{path}", path[:3]) for path in images.paths().values()]
+        rows[1] = (rows[1][0], label)
+        pd.DataFrame(rows, columns=["path", "label"]).to_csv("list.csv", index=False)
+        found = split_images("list.csv", "split", features=features_of(images.numbers))
+        return found.to_frame().set_index("path").finer_class[rows[1][0]]
+
+    split("odd")
+    edit(f"photos/{images.paths()[1]}", "mine")
+    assert split("eve").startswith("eve_") and split("odd") == "mine"
+
+
+def test_named_features_and_predictions_follow_renamed_files():
+    images = Files()
+    paths = images.paths()
+    np.savez("f.npz", features=features_of(paths), paths=list(paths.values()))
+    right = [number != 1 for number in paths]
+    pd.DataFrame({"path": paths.values(), "correct": right}).to_csv("p.csv", index=False)
+    images.split(features="f.npz", predictions="p.csv")
+
+    images.rename(1, "new name")
+    found = images.split(features=None)
+    assert [found.pack.names[row] for row in found.wrong] == ["odd/new name.png"]
+    images.exchange(1, 3)
+    with pytest.warns(FinetWarning, match="predictions are dropped"):
+        found = images.split(features=None)
+    assert found.features[found.pack.names.index("odd/new name.png")].tolist() == [27, 0.03]
+    assert Path("split/earlier/subgroups-1.csv").exists()
+
+
+@pytest.mark.parametrize("kind", [Arrays, Files])
+def test_training_follows_the_edits_too(kind):
+    images = started(kind)
+    images.move(random.Random(0))
+    if kind is Files:
+        images.rename(1, "new name")
+    setting = {"source": "mine", "methods": ["SpeNet"], "split": {"labels": str(SHEET.absolute())}}
+    study = Study({"settings": {"main": setting}}, datasets={"mine": images.images()})
+    typed = edited_labels(study.pipeline()).typed
+    assert [path for path, text in typed.items() if text == "mine"] == [images.paths()[1]]
