@@ -12,6 +12,7 @@ DEFAULT = [
     "probe_large",
     "bucbam",
     "growth",
+    "splits",
     "pipeline",
     "reading",
     "training",

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from finet.datasets.catalog import data_folder, read_dataset
-from finet.datasets.imageset import ImageSet
+from finet.datasets.imageset import ImageSet, class_ranks
 from finet.nets.hub import DEFAULT_BACKBONE
 from finet.split_folder.cache import contents_of, open_cache
 from finet.subgroups.backbones import Backbone
@@ -29,7 +29,7 @@ class Photographs:
     def images(self) -> ImageSet:
         images = read_dataset(self.dataset, data_folder()).train
         images = images.only(images.classes[: self.classes])
-        return images.rows(images.ranks() < self.each)
+        return images.rows(class_ranks(images) < self.each)
 
     def features(self, device: str, name: str = DEFAULT_BACKBONE) -> tuple[np.ndarray, np.ndarray]:
         """Each image's features and class. They are cached under $FINET_RUNS."""

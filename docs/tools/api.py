@@ -67,9 +67,13 @@ def examples() -> dict[str, str]:
 
 
 def _definition(name: str, notebook: Path) -> ast.FunctionDef | ast.ClassDef:
+    """A class also gets the members of its bases in the same notebook."""
     cells = nbformat.read(ROOT / notebook, 4).cells
     exported = "\n".join(cell.source for cell in cells if cell.source.startswith("#| export"))
-    return next(node for node in ast.parse(exported).body if getattr(node, "name", "") == name)
+    nodes = {getattr(node, "name", ""): node for node in ast.parse(exported).body}
+    for base in map(ast.unparse, getattr(nodes[name], "bases", [])):
+        nodes[name].body += nodes[base].body if base in nodes else []
+    return nodes[name]
 
 
 def _entry(name: str, example: str) -> str:
@@ -93,4 +97,6 @@ def _entry(name: str, example: str) -> str:
 
 def reference() -> str:
     code = examples()
-    return "\n\n".join([code[""], *(_entry(name, code[name]) for name in finet.__all__)])
+    return "\n\n".join(
+        [code[""], *(_entry(name, code[name]) for name in code if name in finet.__all__)]
+    )

@@ -11,12 +11,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .parameters import IN_PROFILE, IN_SETTINGS
+from .parameters import TABLE
 from .profile import Profile
 from ..core.errors import listing
 
 # %% ../../nbs/lib/config/differences.ipynb #e7a917c1
-_NAMES = {place: name for name, place in (IN_SETTINGS | IN_PROFILE).items()} | {"name": "profile"}
+_NAMES = {parameter.place: name for name, parameter in TABLE.items()} | {"name": "profile"}
 _WHOLE = {*_NAMES, "baselines.hierarchy", "pools"}
 
 

@@ -13,6 +13,8 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
 from .profile import Profile
 from ..core.errors import FinetError, unknown
 from ..core.files import SHIPPED
@@ -59,16 +61,21 @@ def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Values:
         merged["settings"][name] = overlay_setting(base.get("settings", {}).get(name, {}), setting)
     return merged
 
+# %% ../../nbs/lib/config/reading.ipynb #cbc79cb5
+class _Outline(BaseModel, strict=True):
+    datasets: dict[str, dict] = Field({}, description="named tables, such as [datasets.mine]")
+    settings: dict[str, dict] = Field({}, description="named tables, such as [settings.mine]")
+    only: list = Field([], description="a list of settings, such as ['main']")
+
+
+def _check_outline(values: Values) -> None:
+    try:
+        _Outline.model_validate(values)
+    except ValidationError as error:
+        key = str(error.errors()[0]["loc"][0])
+        raise FinetError(f"{key} must be {_Outline.model_fields[key].description}.") from None
+
 # %% ../../nbs/lib/config/reading.ipynb #3adeedfa
-def _named_tables(values: Mapping[str, Any], key: str) -> dict[str, Values]:
-    tables = values.get(key, {})
-    if not isinstance(tables, dict) or not all(
-        isinstance(table, dict) for table in tables.values()
-    ):
-        raise FinetError(f"{key} must be named tables, such as [{key}.mine].")
-    return tables
-
-
 def _anchored(text: str, folder: Path) -> str:
     if not text.isprintable():
         raise FinetError(f"The path {text!r} holds a backslash escape. Put it in single quotes.")
@@ -79,9 +86,9 @@ def _anchored(text: str, folder: Path) -> str:
 
 def _anchor_paths(values: Values, folder: Path) -> None:
     places = []
-    for dataset in _named_tables(values, "datasets").values():
+    for dataset in values.get("datasets", {}).values():
         places += [(dataset, key) for key in ("path", "train", "test", "classes")]
-    for setting in _named_tables(values, "settings").values():
+    for setting in values.get("settings", {}).values():
         places += [(_part(setting, "baselines"), "groups"), (_part(setting, "split"), "labels")]
     for table, key in places:
         if isinstance(table.get(key), str):
@@ -111,6 +118,7 @@ def _read(name: str, folder: Path, depth: int = 0) -> Values:
             f"{path} is not valid TOML: {error}. Text needs straight quotes, and single ones if it "
             "holds backslashes. Decimals use a point."
         ) from error
+    _check_outline(values)
     _anchor_paths(values, path.parent)
     return _on_its_base({"name": path.stem} | values, path.parent, depth)
 
@@ -138,14 +146,12 @@ def read_profile(profile: str | Path | Mapping[str, Any]) -> Values:
     """A shipped profile, a TOML file or such values, with every base laid in."""
     if isinstance(profile, Mapping):
         values = {"name": "study"} | deepcopy(dict(profile))
-        _named_tables(values, "settings")
+        _check_outline(values)
         values = _on_its_base(values, Path())
     else:
         values = _read(str(profile), Path())
-    settings = _named_tables(values, "settings")
+    settings = values.get("settings", {})
     kept = values.pop("only", list(settings))
-    if not isinstance(kept, list):
-        raise FinetError("only must be a list of settings, such as ['main'].")
     return values | {"settings": {str(name): _with_bases(settings, str(name)) for name in kept}}
 
 # %% ../../nbs/lib/config/reading.ipynb #7fb07ee5
@@ -161,7 +167,9 @@ _USUAL_SIZES = {
 def is_pretrained(network: Values) -> bool:
     """Whether a network's table asks for published weights."""
     tagged = names_weights(str(network.get("name")))
-    return str(network.get("pretrained", tagged)).lower() in ("true", "1", "yes", "on", "t", "y")
+    with suppress(ValidationError):  # which the profile's own check reports
+        return TypeAdapter(bool).validate_python(network.get("pretrained", tagged))
+    return False
 
 
 def with_preprocessing(network: Values, own_weights: bool = False) -> Values:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .imageset import Dataset, ImageSet
+from .imageset import Dataset, ImageSet, class_ranks
 
 _DIGITS = list("0123456789")
 
@@ -22,7 +22,7 @@ def _in_memory(pixels: np.ndarray, labels: np.ndarray) -> ImageSet:
 
 
 def _first_to_train(images: ImageSet, count: int) -> Dataset:
-    first = images.ranks() < count
+    first = class_ranks(images) < count
     return Dataset(
         images.rows(first), images.rows(~first), titles={name: f"digit {name}" for name in _DIGITS}
     )
@@ -56,7 +56,7 @@ def read_pairs() -> Dataset:
     """500 training and 500 test images of two digits each."""
     held, parts = read_mnist().test, []
     assert held is not None and held.pixels is not None
-    for half in (held.ranks() < 50, held.ranks() >= 50):
+    for half in (class_ranks(held) < 50, class_ranks(held) >= 50):
         left, right = (
             np.random.RandomState(seed).permutation(np.flatnonzero(half)) for seed in (0, 1)
         )

@@ -13,6 +13,7 @@ import pandas as pd
 
 from ..core.errors import FinetError
 from .catalog import CATALOG, dataset_name, read_dataset
+from .imageset import check_present
 
 # %% ../../nbs/lib/datasets/inventory.ipynb #0294da7c
 def _row(name: str, data: Path) -> list[str]:
@@ -23,7 +24,7 @@ def _row(name: str, data: Path) -> list[str]:
         parts = (dataset.train.classes, dataset.train, dataset.test or ())
         found = [str(len(part)) for part in parts]
         for images in filter(None, (dataset.train, dataset.test)):
-            images.check_present()
+            check_present(images)
     except FinetError as error:
         status = "incomplete" if (data / (entry.folder or "")).is_dir() else "missing"
         fault = str(error)

@@ -26,7 +26,7 @@ from finet.datasets.folders import (
     warn_of_others,
 )
 from .identity import content_of
-from .imageset import Dataset, ImageSet
+from .imageset import Dataset, ImageSet, check_present
 from .lists import Columns, NoLabels, Tagged, read_list
 from .names import plain_text
 from .parts import candidate_parts, look_like_parts, role_of
@@ -147,7 +147,7 @@ def read_own(train: Path, test: Path | None = None, columns: Columns | None = No
     multi_label = any(len(tags) > 1 for _, tagged in parts for tags in tagged.values())
     sets = [_image_set(root, tagged, classes, multi_label) for root, tagged in parts]
     for images in sets:
-        images.check_present()
+        check_present(images)
     if test is not None:
         _check_disjoint(*sets)
     return Dataset(sets[0], None if test is None else sets[1])
@@ -204,5 +204,5 @@ def read_unlabelled(path: Path, columns: Columns | None = None) -> tuple[ImageSe
         np.zeros(len(labels), np.int64),
         ["all"],
     )
-    images.check_present()
+    check_present(images)
     return images, labels

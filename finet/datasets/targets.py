@@ -17,7 +17,7 @@ from scipy.io import loadmat
 
 from ..core.errors import FinetError, MissingData
 from .folders import read_class_folders
-from .imageset import Dataset, ImageSet
+from .imageset import Dataset, ImageSet, class_ranks
 
 # %% ../../nbs/lib/datasets/targets.ipynb #2372849e
 def _lines(path: Path) -> list[str]:
@@ -33,7 +33,7 @@ def _dataset(root: Path, *parts: list[tuple[str, str]]) -> Dataset:
 def _draw(root: Path, train: int, test: float) -> Dataset:
     images = read_class_folders(root, nested=False)  # 056.dog/greg/ is a stray
     images = images.rows(np.array(["." in name.rpartition("/")[2] for name in images.names]))
-    ranks = images.ranks(seed=0)
+    ranks = class_ranks(images, seed=0)
     return Dataset(
         images.rows(ranks < train), images.rows((ranks >= train) & (ranks < train + test))
     )

@@ -14,6 +14,7 @@ import numpy as np
 from ..core.errors import MissingData, Unavailable
 from ..datasets.hierarchy import Hierarchy
 from ..datasets.imagenet import GROUPING_FILE, imagenet_hierarchy, read_grouping
+from ..datasets.imageset import class_ranks
 from ..pipeline.labels import AddedLabels, GroupedLabels
 from ..pipeline.pipeline import Pipeline, source_images, source_pack
 
@@ -92,7 +93,7 @@ def added_classes(pipeline: Pipeline, pooled: bool) -> AddedLabels:
         quotas = [
             math.ceil(wanted.added_images / (len(pools) * len(pools[group]))) for group in groups
         ]
-        images = images.rows(images.ranks() < np.array(quotas)[images.labels])
+        images = images.rows(class_ranks(images) < np.array(quotas)[images.labels])
     title = f"{'generic' if pooled else 'specific'} classes added to {pipeline.name}"
     pack = pipeline.data.pack_images(title, images, pipeline.setting.network)
     return AddedLabels(title, source_pack(pipeline), pack, groups)

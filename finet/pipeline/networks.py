@@ -122,34 +122,35 @@ class TrainedNetwork(Network):
         name = "-".join(re.findall(r"[\w+]+", self.title))[:60]
         return store.out / CURVES / f"{name}-{self.key[:8]}.csv"
 
-    def job(self, store: Store) -> Job:
-        return Job(
-            title=self.title,
-            images=tuple(pack.file(store) for pack in self.labels.packs()),
-            labels=self.labels.file(store),
-            weights=self.file(store),
-            architecture=self.architecture,
-            recipe=self.recipe,
-            seed=self.seed,
-            start_from=self.start_from.file(store) if self.start_from else None,
-            fresh_layers=self.fresh_layers,
-            fast_layers=self.fast_layers,
-            held_out=self.held_out(store),
-            curve=self.curve_file(store),
-            checkpoint=store.folder(self) / CHECKPOINT,
-            checkpoint_seconds=self.options.checkpoint_seconds,
-        )
-
     def build(self, store: Store) -> Facts:
         say(f"Training {self.title}.")
         options = self.options
         if options.processes > 1 or options.launcher:
-            launch(self.job(store), self.own, options.device, options.processes, options.launcher)
+            launch(_job(self, store), self.own, options.device, options.processes, options.launcher)
         else:
-            self.job(store).run(store.device, self.own)
+            _job(self, store).run(store.device, self.own)
         info = load_tensors(self.file(store))[1]
         say(f"Trained {self.title}: {_last_epoch(info['curve'])}.")
         return {name: info[name] for name in ("curve", "outputs", "environment")}
+
+# %% ../../nbs/lib/pipeline/networks.ipynb #f6299ca8
+def _job(stage: TrainedNetwork, store: Store) -> Job:
+    return Job(
+        title=stage.title,
+        images=tuple(pack.file(store) for pack in stage.labels.packs()),
+        labels=stage.labels.file(store),
+        weights=stage.file(store),
+        architecture=stage.architecture,
+        recipe=stage.recipe,
+        seed=stage.seed,
+        start_from=stage.start_from.file(store) if stage.start_from else None,
+        fresh_layers=stage.fresh_layers,
+        fast_layers=stage.fast_layers,
+        held_out=stage.held_out(store),
+        curve=stage.curve_file(store),
+        checkpoint=store.folder(stage) / CHECKPOINT,
+        checkpoint_seconds=stage.options.checkpoint_seconds,
+    )
 
 
 def _last_epoch(curve: list[dict[str, Any]]) -> str:
