@@ -1,7 +1,6 @@
 """A person's edits follow their images, whatever happens to the images' names and order."""
 
 import random
-import re
 import shutil
 from pathlib import Path
 
@@ -206,17 +205,90 @@ def test_an_array_is_the_same_image_as_floats():
     assert finer_classes(images, found)[1] == "mine"
 
 
-def test_a_sheet_that_was_open_during_a_shuffle_is_refused_until_its_record_is_back():
-    images = started(Arrays)
-    before, still_open = finer_classes(images, images.split()), SHEET.read_bytes()
+def shuffle_within_classes(images):
     images.numbers = images.numbers[2:] + images.numbers[:2]
+
+
+@pytest.mark.parametrize("earlier_shuffles", [0, 1])
+@pytest.mark.parametrize("is_moved_away", [False, True])
+def test_a_sheet_from_before_a_shuffle_still_means_the_same(earlier_shuffles, is_moved_away):
+    images = started(Arrays)
+    for _ in range(earlier_shuffles):
+        shuffle_within_classes(images)
+    before, still_open = finer_classes(images, images.split()), SHEET.read_bytes()
+    if is_moved_away:
+        SHEET.unlink()
+    images.numbers[::2] = random.Random(0).sample(images.numbers[::2], 8)
     images.split()
     SHEET.write_bytes(still_open.replace(b"even_1", b"later"))
-    with pytest.raises(FinetError, match="before the images changed places") as refusal:
-        images.split()
-    shutil.copy(*re.search(r"copy (\S+) over (\S+json)", str(refusal.value)).groups())
     expected = {number: name.replace("even_1", "later") for number, name in before.items()}
-    assert finer_classes(images, images.split()) == expected
+    for _ in range(2):
+        assert finer_classes(images, images.split()) == expected
+
+
+@pytest.mark.parametrize("answer", ["", "earlier"])
+def test_a_sheet_that_could_be_from_before_or_after_a_shuffle_is_asked_about(answer):
+    images = started(Arrays)
+    then = images.paths()
+    shuffle_within_classes(images)
+    images.split()
+    wanted = {number: "day" if number % 8 < 4 else "night" for number in images.numbers}
+    paths = then if answer else images.paths()
+    rows = [(paths[n], images.classes[n % 2], text) for n, text in wanted.items()]
+    sheet = pd.DataFrame(rows, columns=["path", "class", "finer_class"])
+    sheet.to_csv(SHEET, index=False)
+    with pytest.raises(FinetError, match="has lost its column finet_id"):
+        images.split()
+    sheet.assign(finet_id=answer).to_csv(SHEET, index=False)
+    assert finer_classes(images, images.split()) == wanted
+
+
+def test_paths_that_the_person_has_corrected_are_not_corrected_again():
+    images = started(Arrays)
+    before = finer_classes(images, images.split())
+    shuffle_within_classes(images)
+    rows = [(path, images.classes[n % 2], before[n]) for n, path in images.paths().items()]
+    pd.DataFrame(rows, columns=["path", "class", "finer_class"]).to_csv(SHEET, index=False)
+    assert finer_classes(images, images.split()) == before
+
+
+def test_a_sheet_keeps_its_three_columns_until_edits_go_through_a_shuffle():
+    images = Arrays()
+    images.split()
+    shuffle_within_classes(images)
+    images.split()
+    edit("1", "mine")
+    images.split()
+    assert "finet_id" not in table(SHEET)
+    shuffle_within_classes(images)
+    images.split()
+    assert table(SHEET).finet_id.is_unique
+
+
+def test_classes_may_exchange_their_names():
+    images = started(Arrays)
+    before = finer_classes(images, images.split())
+    images.classes.reverse()
+    assert finer_classes(images, images.split()) == before
+
+
+def test_a_new_file_under_an_old_name_takes_neither_its_row_nor_its_features():
+    images = started(Files)
+    paths = images.paths()
+    np.savez("f.npz", features=features_of(paths), paths=list(paths.values()))
+    images.split(features="f.npz")
+    old_name = images.names[1]
+    images.rename(1, "rex")
+    images.split(features=None)
+    images.add(99, None)
+    images.rename(99, old_name)
+    with pytest.raises(FinetError, match="features of earlier images"):
+        images.split(features=None)
+    SHEET.write_text(f"{SHEET.read_text()}{paths[1]},odd,typed,\n")
+    paths = images.paths()
+    np.savez("f.npz", features=features_of(paths), paths=list(paths.values()))
+    found = finer_classes(images, images.split(features=None))
+    assert (found[1], found[99]) == ("mine", "typed")
 
 
 def test_a_sheet_that_was_open_during_a_renaming_still_fits():
@@ -240,13 +312,25 @@ def test_a_retouched_or_mended_file_keeps_its_row():
     assert finer_classes(images, images.split())[1] == "mine"
 
 
-def test_other_images_with_the_same_names_take_no_edit():
+def test_a_resized_copy_keeps_the_edits_and_other_images_of_some_of_those_names_do_not():
     images = started(Files)
     for number, path in images.paths().items():
-        Path("others", path).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels_of(50 + number)).save(Path("others", path))
+        Path("small", path).parent.mkdir(parents=True, exist_ok=True)
+        Image.open(images.file(number)).resize((4, 4)).save(Path("small", path))
+    shutil.copytree("small", "others", ignore=shutil.ignore_patterns("1[0-5]-*"))
     with pytest.raises(FinetError, match="lists none of these images"):
-        split_images("others", "split", features=np.eye(16))
+        split_images("others", "split", features=np.eye(10))
+    with pytest.warns(FinetWarning, match="16 images have changed"):
+        assert finer_classes(images, split_images("small", "split"))[1] == "mine"
+
+
+def test_resized_arrays_keep_the_edits():
+    images = started(Arrays)
+    pixels, classes = images.images()
+    assert (
+        finer_classes(images, split_images((np.array(pixels)[:, ::2], classes), "split"))[1]
+        == "mine"
+    )
 
 
 def test_an_image_relabelled_in_a_list_gets_its_edit_back_with_its_label():
@@ -276,10 +360,18 @@ def test_named_features_and_predictions_follow_renamed_files():
     found = images.split(features=None)
     assert [found.pack.names[row] for row in found.wrong] == ["odd/new name.png"]
     images.exchange(1, 3)
+    with pytest.raises(FinetError, match="has the earlier predictions"):
+        images.split(features=None, predictions="p.csv")
     with pytest.warns(FinetWarning, match="predictions are dropped"):
         found = images.split(features=None)
     assert found.features[found.pack.names.index("odd/new name.png")].tolist() == [27, 0.03]
     assert Path("split/earlier/subgroups-1.csv").exists()
+
+
+def typed_for_training(images, sheet=SHEET):
+    setting = {"source": "mine", "methods": ["SpeNet"], "split": {"labels": str(sheet.absolute())}}
+    study = Study({"settings": {"main": setting}}, datasets={"mine": images.images()})
+    return [path for path, text in edited_labels(study.pipeline()).typed.items() if text == "mine"]
 
 
 @pytest.mark.parametrize("kind", [Arrays, Files])
@@ -288,7 +380,17 @@ def test_training_follows_the_edits_too(kind):
     images.move(random.Random(0))
     if kind is Files:
         images.rename(1, "new name")
-    setting = {"source": "mine", "methods": ["SpeNet"], "split": {"labels": str(SHEET.absolute())}}
-    study = Study({"settings": {"main": setting}}, datasets={"mine": images.images()})
-    typed = edited_labels(study.pipeline()).typed
-    assert [path for path, text in typed.items() if text == "mine"] == [images.paths()[1]]
+    assert typed_for_training(images) == [images.paths()[1]]
+
+
+def test_training_reads_kept_and_copied_sheets_and_refuses_another_sample():
+    images = started(Arrays)
+    shuffle_within_classes(images)
+    images.split()
+    shutil.copy(SHEET, "copy.csv")
+    shuffle_within_classes(images)
+    for sheet in ("split/earlier/labels-1.csv", "copy.csv"):
+        assert typed_for_training(images, Path(sheet)) == [images.paths()[1]]
+    images.numbers = list(range(20, 36))
+    with pytest.raises(FinetError, match="lists none of these images"):
+        typed_for_training(images)

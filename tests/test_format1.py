@@ -132,7 +132,7 @@ def test_an_edit_follows_a_file_that_was_renamed_before_the_upgrade(splits):
 def test_an_edited_split_of_arrays_opens_with_those_arrays_and_then_follows_them(splits):
     arrays, before = np.load("arrays.npz"), pd.read_csv("arrays/labels.csv")
     pixels, classes = arrays["pixels"], arrays["classes"]
-    with pytest.raises(FinetError, match="Give the images that it was written for"):
+    with pytest.raises(FinetError, match="Give exactly the images that it was written for"):
         split_images((pixels[::-1], classes[::-1]), "arrays")
     found = split_images((pixels, classes), "arrays")
     assert found.to_frame().finer_class.tolist() == before.finer_class.tolist()

@@ -154,16 +154,29 @@ def amended(
     columns: Mapping[str, Sequence[str]],
     changed: Mapping[int, Mapping[str, str]],
     added: Sequence[Mapping[str, str]],
+    optional: Sequence[str] = (),
 ) -> bytes:
-    """The sheet with the cells `changed` in some lines, and with rows `added` at its end."""
-    start, separator, header = _find_header(path, io.StringIO(read_text(path)).readlines(), columns)
+    """The sheet with the cells `changed` in some lines, and with rows `added` at its end.
+
+    An `optional` column that it lacks is added if one of those cells is in it.
+    """
+    required = {column: columns[column] for column in columns if column not in optional}
+    start, separator, header = _find_header(
+        path, io.StringIO(read_text(path)).readlines(), required
+    )
     meanings = {name: column for column, accepted in columns.items() for name in accepted}
     order = [meanings.get(column_name(cell), "") for cell in header]
     lines = io.StringIO(path.read_bytes().decode(), newline="").readlines()
     ending = "\r\n" if lines[start].endswith("\r\n") else "\n"
+    for column in sorted(
+        {column for row in [*changed.values(), *added] for column in row} - {*order}
+    ):
+        lines[start] = lines[start].rstrip("\r\n") + separator + columns[column][0] + ending
+        order.append(column)
 
     def filled(row: list[str], cells: Mapping[str, str]) -> str:
         new = {order.index(column): _as_text(text) for column, text in cells.items()}
+        row = row + [""] * (len(order) - len(row))
         return _lines([[new.get(place, cell) for place, cell in enumerate(row)]], separator, ending)
 
     parts, first = lines[: start + 1], start + 1
@@ -174,5 +187,5 @@ def amended(
         first = line
     text = "".join(parts)
     if added:
-        text = text.rstrip("\r\n") + ending + "".join(filled([""] * len(order), c) for c in added)
+        text = text.rstrip("\r\n") + ending + "".join(filled([], cells) for cells in added)
     return text.encode("utf-8", "replace")

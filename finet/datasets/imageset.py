@@ -23,6 +23,8 @@ class Supplied(Protocol):
     """Images that the user's program holds, named by their numbers."""
 
     checksum: str
+    size: tuple[int, ...] | None  # the height and width, if all share them
+    is_random: bool  # whether an image differs each time that it is read
 
     def image(self, number: int) -> Image.Image: ...
 

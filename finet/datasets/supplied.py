@@ -105,9 +105,8 @@ class SuppliedImages:
     def __init__(self, given: Any):
         self.items, self.given_labels = _items_and_labels(given)
         self.labels: list[Any] = []
-        self.shapes: set[tuple[int, ...]] = set()
         self.files: dict[int, str] = {}
-        checksums, bounds = [], []
+        checksums, bounds, shapes = [], [], set()
         for number in progress(range(len(self.items)), "reading"):
             image, label = self._item(number)
             checksums.append(_checksum(image))
@@ -115,17 +114,20 @@ class SuppliedImages:
             if is_path(image):
                 self.files[number] = os.fspath(image)
             elif isinstance(image, Image.Image):
-                self.shapes.add(image.size[::-1])
+                shapes.add(image.size[::-1])
             else:
                 values = _channels_last(image)
-                self.shapes.add(values.shape[:2])
+                shapes.add(values.shape[:2])
                 if values.dtype != np.uint8:
                     bounds += [float(values.min()), float(values.max())]
         if self.given_labels is not None:
             self.labels = list(self.given_labels)
         self.white = _white(np.min(bounds), np.max(bounds)) if bounds else None
         self.checksum = hashlib.sha256(b"".join(checksums)).hexdigest()
-        if any(_checksum(self._item(n)[0]) != first for n, first in enumerate(checksums[:16])):
+        self.size: tuple[int, ...] | None = shapes.pop() if len(shapes) == 1 else None
+        again = [_checksum(self._item(number)[0]) for number in range(len(checksums[:16]))]
+        self.is_random = again != checksums[:16]
+        if self.is_random:
             message = "The dataset gives another image each time, but finet reads each image once."
             warnings.warn(f"{message} Pass its augmentation as `transform`.", FinetWarning, 2)
 
@@ -270,7 +272,7 @@ def read_supplied_unlabelled(given: Any) -> tuple[ImageSet, dict[str, str]]:
 def common_size(dataset: Dataset) -> int | None:
     """The side of the supplied training images, if they are all the same square."""
     supplied = dataset.train.supplied
-    if not isinstance(supplied, SuppliedImages) or len(supplied.shapes) != 1:
+    if supplied is None or supplied.size is None:
         return None
-    ((height, width),) = supplied.shapes
+    height, width = supplied.size
     return height if height == width else None

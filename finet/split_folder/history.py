@@ -34,6 +34,8 @@ class History(Schema):
     seen: Entries = {}
     gone: Entries = {}
     renamed: dict[str, str] = {}  # from an earlier path to the latest
+    earlier: list[Entries] = []  # what the paths named before each of the last few shuffles
+    has_ids: bool = False  # whether the sheet has a column of contents
 
 
 def entries_of(images: ImageSet, contents: Sequence[str]) -> Entries:
@@ -61,7 +63,7 @@ def pair_by_content(before: Entries, now: Entries) -> dict[str, str]:
     pairs = {path: path for path, entry in now.items() if before.get(path, ())[:2] == entry[:2]}
     _pair(before, now, pairs, lambda path, entry: (entry[:2], path.rpartition("/")[2]))
     _pair(before, now, pairs, lambda path, entry: entry[:2])
-    classes = {entry.class_name for entry in now.values()}
+    classes = {before[path].class_name for path in pairs}
     orphans = {path: entry for path, entry in before.items() if entry.class_name not in classes}
     _pair(orphans, now, pairs, lambda path, entry: entry.content)
     return pairs
@@ -114,6 +116,14 @@ class Match:
         moved = [old for old, path in self.paths.items() if old != path and old in self.now]
         return any(self.entry_at(path).content != self.now[path].content for path in moved)
 
+    @property
+    def renames_classes(self) -> bool:
+        """Whether an image was followed into a class of another name."""
+        pairs = self.pairs.items()
+        return any(
+            self.before[old].class_name not in ("", self.now[new].class_name) for old, new in pairs
+        )
+
     def once_listed(self) -> set[str]:
         """The present images that can lack a row only because the person deleted it."""
         return {
@@ -140,4 +150,15 @@ def next_history(
         )
     kept = seen.keys() | gone.keys()
     renamed = {old: path for old, path in match.paths.items() if path in kept and old not in kept}
-    return History.model_construct(seen=seen, gone=gone, renamed=renamed)
+    earlier, has_ids = match.history.earlier, match.history.has_ids
+    if match.reuses_paths and not has_ids:
+        typed = {old: finer.get(path) for old, path in match.paths.items()} if keeps_sheet else {}
+        then = {
+            old: Entry(*entry[:2], typed.get(old, entry.finer))
+            for old, entry in match.before.items()
+        }
+        earlier = [then, *earlier[:3]]
+    has_ids = keeps_sheet and (has_ids or match.reuses_paths)
+    return History.model_construct(
+        seen=seen, gone=gone, renamed=renamed, earlier=earlier, has_ids=has_ids
+    )

@@ -8,6 +8,7 @@ __all__ = ['SPLIT_FORMAT', 'SHEET', 'RECORD', 'NEXT_SHEET', 'NEXT_RECORD', 'Spli
 
 # %% ../../nbs/lib/split_folder/record.ipynb #dd14f2d6
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +16,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import model_validator
 
-from ..core.errors import FinetError
+from ..core.errors import FinetError, FinetWarning
 from ..core.files import PRIVATE, Damaged, TooNew, read_versioned, write_json
 from ..core.schema import Schema
 from ..datasets.imageset import ImageSet
@@ -66,6 +67,8 @@ class Record(History):
     features_file: str | None = None  # in stages/, with a row for each image of `seen`
     features_checksum: str | None = None
     predictions: str | None = None
+    predictions_checksum: str | None = None
+    array_size: tuple[int, ...] | None = None  # of images from memory, if they share one
     array_checksums: list[str] = []  # all that format 1 knew of the arrays that it was given
 
     @model_validator(mode="after")
@@ -124,17 +127,41 @@ def read_record(out: Path) -> Record | None:
         remedy = f"Delete it, and repeat the command that made it: {SHEET} is kept as it is."
         raise Damaged(f"{file} is damaged. {remedy} ({str(error)[:300]})") from error
 
-# %% ../../nbs/lib/split_folder/record.ipynb #8e7a1e16
+# %% ../../nbs/lib/split_folder/record.ipynb #05082d68
+def _is_same_set(record: Record, images: ImageSet, now: Entries, pairs: dict[str, str]) -> bool:
+    has_same_paths = record.seen.keys() == now.keys()
+    if images.supplied is None:
+        is_here = record.root is not None and Path(record.root).resolve() == images.root.resolve()
+        return is_here or has_same_paths or any(old == path for old, path in pairs.items())
+    sizes = {record.array_size, images.supplied.size}
+    is_explained = images.supplied.is_random or (len(sizes) == 2 and None not in sizes)
+    if not (has_same_paths and is_explained):
+        return False
+    return all(entry.class_name == now[path].class_name for path, entry in record.seen.items())
+
+
+def _may_be_same_arrays(record: Record, images: ImageSet) -> bool:
+    """For a record of format 1, which knows only the checksums of whole sets."""
+    if images.supplied is None or not record.array_checksums:
+        return True
+    if len(record.array_checksums) > 1:
+        message = "This split was given several sets of arrays. These are taken to be the last one."
+        warnings.warn(message, FinetWarning, 3)
+    return images.supplied.checksum in record.array_checksums
+
+
 def match_images(record: Record | None, images: ImageSet, now: Entries) -> Match:
-    """How the record's images relate to `images`, whose entries are `now`."""
+    """How the record's images relate to `images`, whose entries are `now`.
+
+    With no record of them, the earlier images are taken to be the present ones.
+    """
     if not (record and record.seen):
         return Match(History.model_construct(seen=now), now, {path: path for path in now})
     before = record.seen | record.gone
-    by_path = [path for path, entry in before.items() if entry.content is None]
-    if images.supplied is None:
-        if record.root and Path(record.root).resolve() == images.root.resolve():
-            by_path += record.seen
-    elif record.array_checksums and images.supplied.checksum not in record.array_checksums:
-        by_path = []
     pairs = pair_by_content(before, now)
+    by_path = [path for path, entry in before.items() if entry.content is None]
+    if _is_same_set(record, images, now, pairs):
+        by_path += record.seen
+    if not _may_be_same_arrays(record, images):
+        by_path = []
     return Match(record, now, pairs | pair_by_path(before, now, pairs, by_path))

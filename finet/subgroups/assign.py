@@ -21,7 +21,7 @@ from ..core.files import file_digest
 from ..core.hardware import describe_device
 from ..core.keeping import keep
 from ..core.progress import say
-from ..core.sheets import table_bytes, write_table
+from ..core.sheets import NoHeader, read_sheet, table_bytes, write_table
 from ..datasets.folders import is_image_file
 from ..datasets.imageset import ImageSet
 from ..datasets.lists import Columns
@@ -90,8 +90,12 @@ def _folder_given(images: Any) -> str:
 def _check_output(path: Path) -> None:
     if path.suffix.lower() != ".csv":
         raise FinetError(f"The output must be a file whose name ends in .csv, not {path}.")
-    if path.exists() and ",".join(_HEADER).encode() not in path.read_bytes()[:100]:
-        raise FinetError(f"{path} exists, and `finet assign` did not make it. Choose another file.")
+    try:
+        if path.exists():
+            read_sheet(path, {column: [column] for column in ("finer_class", "confidence")})
+    except NoHeader:
+        fault = "exists, and `finet assign` did not make it"
+        raise FinetError(f"{path} {fault}. Choose another file.") from None
 
 
 def _write_output(path: Path, table: pd.DataFrame, cache: Cache) -> None:

@@ -23,7 +23,8 @@ from ..split.registry import split_with
 from ..split_folder.cache import Cache, reused
 from ..split_folder.history import Match
 from ..split_folder.record import SHEET
-from ..split_folder.sheet import COLUMNS, Edits
+from ..split_folder.rows import COLUMNS, ID, id_of
+from ..split_folder.sheet import Edits
 from .images import SplitImages
 from .naming import number_texts
 
@@ -48,7 +49,7 @@ def find_groups(
 # %% ../../nbs/lib/subgroups/grouping.ipynb #362bdf01
 def names_before(sheet: Path, match: Match) -> dict[str, str]:
     """The finer classes of an unedited sheet, by each image's path from now on."""
-    rows = [row for _, row in read_sheet(sheet, COLUMNS)] if sheet.exists() else []
+    rows = [row for _, row in read_sheet(sheet, COLUMNS, [ID])] if sheet.exists() else []
     return {match.paths.get(row["path"], row["path"]): row["finer"] for row in rows}
 
 # %% ../../nbs/lib/subgroups/grouping.ipynb #b2d073ff
@@ -72,12 +73,17 @@ def place_new(
 def kept_sheet(sheet: Path, edits: Edits, match: Match, new: Mapping[str, str]) -> bytes | None:
     """The content that the sheet needs, or None if it can stay as it is."""
     say(f"The finer classes are those of {SHEET}, which is kept.")
-    if edits.corrections:
-        say(f"Corrected {len(edits.corrections)} rows of {SHEET}, whose images have moved.")
+    if moved := sum("path" in cells for cells in edits.corrections.values()):
+        say(f"Corrected the paths of {moved} rows of {SHEET}, whose images have moved.")
     if new:
         say(f"Added rows for {len(new)} new images to {SHEET}, by their neighbours' vote.")
     rows = [
         {"path": path, "class": match.now[path].class_name, "finer": text}
+        | ({ID: id_of(match.now[path])} if edits.has_ids else {})
         for path, text in new.items()
     ]
-    return amended(sheet, COLUMNS, edits.corrections, rows) if rows or edits.corrections else None
+    return (
+        amended(sheet, COLUMNS, edits.corrections, rows, [ID])
+        if rows or edits.corrections
+        else None
+    )

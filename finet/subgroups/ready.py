@@ -8,6 +8,7 @@ __all__ = ['NAME_THE_ROWS', 'sorted_order', 'row_marks', 'ReadyFeatures', 'ready
 # %% ../../nbs/lib/subgroups/ready.ipynb #7979b721
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -128,6 +129,11 @@ class ReadyFeatures:
             rows[others] = _rows_by_name(
                 self.paths + self.skipped, images.rows(others), self.origin
             )
+        counts = Counter(self.marks)
+        owned = [row_of_mark[mark] for mark in had.values() if counts[mark] == 1]
+        if (usurpers := others & np.isin(rows, owned)).any():
+            names = listing(images.rows(usurpers).names)
+            raise FinetError(f"{self.origin} has the features of earlier images as {names}.")
         return rows
 
 

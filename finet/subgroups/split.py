@@ -19,6 +19,7 @@ import torch
 
 from ..core.devices import pick_device
 from ..core.errors import FinetWarning, listing, noting
+from ..core.files import file_digest
 from ..core.hardware import describe_device
 from ..core.progress import say
 from ..core.sheets import table_bytes
@@ -32,7 +33,7 @@ from ..split_folder.cache import Cache, cache_of, contents_of, step_key
 from ..split_folder.features import features_file, remove_other_features, store_features
 from ..split_folder.history import Match, entries_of, next_history
 from ..split_folder.record import RECORD, SHEET, Record, match_images, read_record
-from ..split_folder.saving import claim, keep_record, locked, save, sheet_checksum
+from ..split_folder.saving import claim, locked, save, sheet_checksum
 from ..split_folder.sheet import Edits, read_edits
 from .backbones import Backbone
 from .embedding import embed, feature_blocks
@@ -45,6 +46,7 @@ from .naming import lasting_names, number_texts
 from .plan import Plan, make_plan, splitter_of
 from finet.subgroups.predictions import (
     SUBGROUPS,
+    check_not_outdated,
     earlier_predictions,
     rank_subgroups,
     read_predictions,
@@ -98,6 +100,7 @@ def _right_answers(job: _Job, predictions: Any) -> tuple[dict[str, bool] | None,
     """Whether the user's model was right on each image, and the file that says so."""
     images, earlier = job.given.images, job.record.predictions if job.record else None
     if predictions is not None:
+        check_not_outdated(predictions, job.record, job.match)
         return read_predictions(predictions, images, job.match.paths), whole_path(predictions)
     right = earlier_predictions(earlier, images, job.match) if earlier else None
     return right, earlier if right else None
@@ -170,9 +173,9 @@ def _save(
         features_file=features_file(pack.checksum),
         features_checksum=pack.checksum,
         predictions=predictions,
+        predictions_checksum=predictions and file_digest(predictions),
+        array_size=given.images.supplied.size if given.images.supplied else None,
     )
-    if before and job.sheet and job.match.reuses_paths:
-        keep_record(job.out, before)
     save(job.out, record, grouped.sheet, job.sheet)
     remove_other_features(job.out, record)
 
