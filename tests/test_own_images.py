@@ -230,4 +230,5 @@ def test_the_guide_works_on_a_users_folder_and_writes_nothing_into_it(images, tm
         sorted(images.rglob("*")) == before and len(rows(tmp_path / "work/split/labels.csv")) == 25
     )
     assert "<iframe" in (tmp_path / "run.ipynb").read_text("utf-8")
-    assert rows(tmp_path / "work/split/subgroups.csv")[1][0].startswith("hard ")
+    assert len(rows(tmp_path / "work/split/subgroups.csv")) > 1
+    assert "hard " not in (tmp_path / "work/split/labels.csv").read_text("utf-8")

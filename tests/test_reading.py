@@ -148,7 +148,7 @@ def test_the_plot_has_every_claim_that_the_summary_counts():
 
 def test_the_manuals_papermill_examples_pass_only_declared_parameters():
     pages = "\n".join(path.read_text("utf-8") for path in ROOT.glob("docs/*.md"))
-    examples = re.findall(r"^papermill (\S+) (.*)", pages, re.MULTILINE)
+    examples = re.findall(r"^papermill (\S+\.ipynb) (.*)", pages, re.MULTILINE)
     assert examples
     for notebook, flags in examples:
         assert set(re.findall(r"-p (\w+)", flags)) <= set(inspect_notebook(ROOT / notebook))

@@ -72,7 +72,7 @@ def _definition(name: str, notebook: Path) -> ast.FunctionDef | ast.ClassDef:
     exported = "\n".join(cell.source for cell in cells if cell.source.startswith("#| export"))
     nodes = {getattr(node, "name", ""): node for node in ast.parse(exported).body}
     for base in map(ast.unparse, getattr(nodes[name], "bases", [])):
-        nodes[name].body += nodes[base].body if base in nodes else []
+        nodes[name].body[1:1] = nodes[base].body[1:] if base in nodes else []
     return nodes[name]
 
 
