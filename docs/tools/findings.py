@@ -6,6 +6,7 @@ from finet import Results
 from finet.core.files import SHIPPED
 from finet.core.formats import Panel, panel_markdown
 from finet.methods.names import row_label
+from finet.report.ceiling import ceiling_table
 from finet.report.layers import layer_table
 from finet.report.regimes import regime_table, rival_table
 from finet.results.claims import comparisons, judge
@@ -156,6 +157,10 @@ def larger() -> str:
     for pair in pairs:
         rows.append([" - ".join(pair), *(margin(*pair, setting) for setting in settings)])
     return _table(["", "20 classes, 32 px", "60 classes, 64 px"], rows)
+
+
+def ceiling() -> str:
+    return panel_markdown(ceiling_table(Results.load("mini-ceiling")).panels[0])
 
 
 def regimes() -> str:
