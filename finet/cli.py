@@ -15,6 +15,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -43,11 +44,11 @@ _NOT_PARAMETERS = {
 }
 
 
-def _reproduce(args: argparse.Namespace) -> None:
+def _run_notebooks(study: Any, parameters: dict[str, Any], args: argparse.Namespace) -> None:
     from finet.core.files import reserve
     from finet.core.hardware import describe_device
     from finet.core.progress import progress_to, say
-    from finet.report.report import REPORT, REPORT_FILES, headline, write_report
+    from finet.report.report import REPORT, REPORT_FILES, headline
     from finet.report.shown import HIERARCHY
     from finet.results.model_list import MODELS
     from finet.results.results import Results
@@ -57,20 +58,8 @@ def _reproduce(args: argparse.Namespace) -> None:
     from finet.study.downloads import fetch_missing
     from finet.study.runner import LOG, needed_notebooks, run_notebooks
     from finet.study.status import Status
-    from finet.study.study import Study
     from finet.study.variants import choose_folder
 
-    parameters = _given(
-        args, "profile", "data", "out", "methods", "seeds", "device", "skip_damaged"
-    )
-    study = Study(**parameters)
-    if args.dry_run:
-        print(study.plan())
-        return
-    if args.save_finished:
-        results = study.save_finished(args.save_finished)
-        print(f"{headline(results)}\n\nWrote {write_report(results, args.save_finished)}")
-        return
     device = describe_device(study.device)
     say(device)
     if args.fetch:
@@ -88,6 +77,27 @@ def _reproduce(args: argparse.Namespace) -> None:
         run_notebooks(parameters, folder, partial(status.showing, in_place=in_place), notebooks)
     print(f"\n{device}\n{headline(Results.load(study.out))}\n")
     print(f"Outputs are in {study.out}\nStart with {study.out / REPORT}")
+
+
+def _reproduce(args: argparse.Namespace) -> None:
+    from finet.report.report import headline, write_report
+    from finet.study.copying import copying
+    from finet.study.study import Study
+
+    parameters = _given(
+        args, "profile", "data", "out", "methods", "seeds", "device", "skip_damaged"
+    )
+    study = Study(**parameters)
+    if args.dry_run:
+        print(study.plan())
+        return
+    if args.save_finished:
+        results = study.save_finished(args.save_finished)
+        print(f"{headline(results)}\n\nWrote {write_report(results, args.save_finished)}")
+        return
+    kept = args.copy_to and args.copy_to.expanduser().absolute()
+    with copying(study.out, kept) if kept else nullcontext():
+        _run_notebooks(study, parameters, args)
 
 # %% ../nbs/lib/cli.ipynb #317c656d
 def _report(args: argparse.Namespace) -> None:
@@ -267,6 +277,8 @@ def _add_study_commands(commands: Any) -> None:
     reproduce.add_argument("--dry-run", action="store_true", help=text)
     text = "train nothing: write the scores that are finished so far, and their report, into DIR"
     reproduce.add_argument("--save-finished", metavar="DIR", type=Path, help=text)
+    text = "keep a copy of the run in DIR, such as a folder of Colab's Drive, and carry on from it"
+    reproduce.add_argument("--copy-to", metavar="DIR", type=Path, help=text)
     text = "print every training and its bar, which otherwise go to notebooks/log.txt"
     reproduce.add_argument("--verbose", action="store_true", help=text)
     _add_parameters(reproduce)

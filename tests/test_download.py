@@ -16,8 +16,9 @@ from finet import FinetError, Study
 from finet.cli import main
 from finet.datasets import download as module
 from finet.datasets.catalog import CATALOG, CLASS_LISTS, read_dataset
-from finet.datasets.download import download, unpack
+from finet.datasets.download import unpack
 from finet.datasets.imagenet import imagenet_hierarchy
+from finet.datasets.resuming import _trusted, download
 
 CONTENT = bytes(range(256)) * 100
 MD5 = hashlib.md5(CONTENT).hexdigest()
@@ -28,6 +29,7 @@ class Handler(BaseHTTPRequestHandler):
         fault = self.server.faults.pop(0) if self.server.faults else None
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if fault != "ignore range" else 0
         self.server.starts.append(start)
+        self.server.paths.append(self.path)
         if isinstance(fault, int):
             return self.send_error(fault)
         body = self.server.content[start:]
@@ -44,7 +46,7 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.content, server.faults, server.starts = CONTENT, [], []
+        server.content, server.faults, server.starts, server.paths = CONTENT, [], [], []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -67,6 +69,7 @@ def tarred(members):
         (["corrupt"], [0, 0]),
         (["cut", "ignore range"], [0, 0]),
         (["cut", 416], [0, 1000, 0]),
+        (["cut"] * 12, list(range(0, 13_000, 1000))),
     ],
 )
 def test_a_download_recovers(server, tmp_path, faults, starts):
@@ -77,11 +80,52 @@ def test_a_download_recovers(server, tmp_path, faults, starts):
 
 def test_a_later_command_carries_on(server, tmp_path):
     server.faults = ["cut"]
-    with pytest.raises(FinetError, match="closed early"):
+    with pytest.raises(FinetError, match=r"closed early.*again carries on from"):
         download(f"{server.url}/file", tmp_path / "file", MD5, tries=1)
     assert not (tmp_path / "file").exists()
     download(f"{server.url}/file", tmp_path / "file", MD5)
     assert server.starts == [0, 1000]
+
+
+def test_a_refusal_is_tried_again_with_a_fresh_query(server, tmp_path):
+    server.faults = [403, 403]
+    download(f"{server.url}/file", tmp_path / "file", MD5, pause=0)
+    assert len(set(server.paths)) == 3 and (tmp_path / "file").read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize("faults", [["cut", 404], [403] * 5, ["corrupt"] * 2])
+def test_a_mirror_takes_over(server, tmp_path, faults):
+    server.faults = list(faults)
+    download(
+        f"{server.url}/file", tmp_path / "file", MD5, pause=0, mirrors=[f"{server.url}/mirror"]
+    )
+    assert (server.paths[-1], server.starts[-1]) == ("/mirror", 1000 * ("cut" in faults))
+
+
+def test_a_host_that_never_gets_further_is_given_up(server, tmp_path):
+    server.faults = ["cut", *[503] * 99]
+    with pytest.raises(FinetError, match="503"):
+        download(f"{server.url}/file", tmp_path / "file", MD5, pause=0)
+    assert len(server.paths) == 5
+
+
+def test_certificates_are_there_where_the_system_has_none(monkeypatch):
+    monkeypatch.setattr("ssl.SSLContext.load_default_certs", lambda *_: None)
+    assert _trusted.__wrapped__().get_ca_certs()
+
+
+def test_only_a_file_with_a_checksum_has_mirrors():
+    mirrored = [item for entry in CATALOG.values() for item in entry.downloads if item.mirrors]
+    assert mirrored and all(item.checksum for item in mirrored)
+
+
+def test_a_dry_run_states_the_sizes(command, tmp_path):
+    flags = ["--profile", "mini", "--methods", "Untrained", "-p", "setting", "main", "--seeds", 1]
+    printed = command(
+        "reproduce", *flags, "--data", tmp_path, "--out", tmp_path / "run", "--dry-run"
+    )
+    assert "To download: about 6.88 GB" in printed and "4,996 MB  food-101.tar.gz" in printed
+    assert "needs 13.76 GB" in printed and not list(tmp_path.iterdir())
 
 
 @pytest.fixture
@@ -108,6 +152,16 @@ def caltech(server, tmp_path, monkeypatch):
 def test_fetch_unpacks_and_does_not_download_twice(caltech, server, tmp_path):
     assert main(caltech) == main(caltech) == 0
     assert len(read_dataset("CA101", tmp_path / "data").train) == 60 and server.starts == [0]
+
+
+def test_a_fetch_states_its_size_and_stops_at_once_without_room(
+    caltech, server, command, monkeypatch
+):
+    monkeypatch.setattr(module, "free_space", lambda _: 10**8)
+    printed = command(*caltech, status=2)
+    assert (
+        "137 MB  caltech-101.zip" in printed and "Free some space" in printed and not server.paths
+    )
 
 
 def test_a_dead_link_says_which_file_to_put_where(caltech, server, tmp_path, capsys):

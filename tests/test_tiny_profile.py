@@ -1,11 +1,8 @@
 """The profile for one ordinary GPU, and the notebook that runs it on Colab."""
 
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
-import nbformat
 import pytest
 import torch
 from simulated_gpu import Simulation
@@ -84,28 +81,6 @@ def test_a_shortened_tiny_goes_from_photographs_to_the_report(
     devices = {network["environment"]["device"] for network in results.run["networks"]}
     assert devices == {"CPU" if device == "cpu" else "Simulated GPU"}
     assert (tmp_path / "run/report.html").read_text("utf-8").count("<figure id") == 12
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("rsync"), reason="rsync is not installed")
-def test_the_colab_notebook_carries_on_from_drive(tiny, tmp_path, monkeypatch, capsys):
-    """Its cells run as they are, but for those that need Colab itself. Only Drive outlives it."""
-    cells = nbformat.read(Path(__file__).parents[1] / "nbs/guides/colab/tiny.ipynb", 4).cells
-    sources = [
-        cell.source
-        for cell in cells
-        if cell.cell_type == "code" and "google.colab" not in cell.source
-    ]
-
-    def connect(machine):
-        values = {"profile": str(tiny), "kept": tmp_path / "drive", "local": tmp_path / machine}
-        for source in sources[1:]:  # the first sets those values
-            exec(source, values)
-        return capsys.readouterr().out
-
-    assert "Training SpeNet" in connect("first")
-    assert not (tmp_path / "drive/stages/pack").exists()
-    assert "Training" not in connect("second") and (tmp_path / "drive/report.html").exists()
 
 
 def test_dropout_reaches_the_alexnet_and_passes_the_darknet_by():

@@ -6,6 +6,7 @@
 __all__ = ['TABLE', 'PARAMETERS', 'SYMBOLS', 'Parameter', 'Options', 'as_list', 'configure']
 
 # %% ../../nbs/lib/config/parameters.ipynb #e2069535
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -37,6 +38,7 @@ TABLE = {
     "pretrained": Parameter("network.pretrained"),
     "image_size": Parameter("network.size"),
     "crop": Parameter("network.crop"),
+    "whole_image": Parameter("network.border"),
     "dropout": Parameter("network.dropout"),
     "epochs": Parameter("recipe.epochs"),
     "steps": Parameter("recipe.steps"),
@@ -155,6 +157,19 @@ def as_list(value: Any) -> list[Any]:
     return [item.strip(" '\"") if isinstance(item, str) else item for item in items]
 
 
+def _targets_to_add(value: Any) -> list[Any]:
+    """As `as_list`, but a comma in the path of something that exists belongs to that path."""
+    if not isinstance(value, str | Path):
+        return as_list(value)
+    pieces = str(value).split(",")
+    for end in range(len(pieces), 0, -1):
+        run = ",".join(pieces[:end]).strip()
+        if any(os.path.exists(os.path.expanduser(text)) for text in (run, run.partition("=")[2])):
+            break
+    first = [run] if end > 1 else as_list(run)
+    return first + (_targets_to_add(",".join(pieces[end:])) if pieces[end:] else [])
+
+
 def _changes(given: Mapping[str, Any], in_settings: bool) -> Values:
     """The given parameters of one kind, each at its place in nested tables."""
     changes: Values = {}
@@ -222,6 +237,8 @@ def configure(
     given |= {
         name: as_list(given[name]) for name in given.keys() & TABLE.keys() if TABLE[name].is_list
     }
+    if "add_target" in given:
+        given["add_target"] = _targets_to_add(parameters["add_target"])
     if isinstance(given.get("groups"), str | Path) and Path(given["groups"]).is_file():
         given["groups"] = str(Path(given["groups"]).absolute())
     options = {name: given[name] for name in Options.model_fields if name in given}

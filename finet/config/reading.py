@@ -180,7 +180,9 @@ def with_preprocessing(network: Values, own_weights: bool = False) -> Values:
         usual = dict(_USUAL_SIZES[name])
     else:
         pretrained = is_pretrained(network)
-        usual = zoo_preprocessing(name, pretrained or own_weights) | {"pretrained": pretrained}
+        usual = zoo_preprocessing(
+            name, pretrained or own_weights, network.get("size", network.get("crop"))
+        ) | {"pretrained": pretrained}
     for given, other in (("size", "crop"), ("crop", "size")):
         if given in network and other not in network:
             with suppress(TypeError, ValueError, OverflowError):  # for validation to report

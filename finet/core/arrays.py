@@ -30,15 +30,20 @@ def as_array(values: Any) -> np.ndarray:
     if isinstance(values, torch.Tensor):
         values = values.detach().cpu()
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    if isinstance(values, list | tuple) and any(isinstance(v, torch.Tensor) for v in values[:1]):
+        values = [as_array(value) for value in values]
     try:
-        return values if isinstance(values, np.memmap) else np.asarray(values)
+        array = values if isinstance(values, np.memmap) else np.asarray(values)
     except ValueError as error:
         raise FinetError("The rows must all have the same length.") from error
+    if array.dtype.kind == "U" and not isinstance(values, np.ndarray) and "nan" in array:
+        return np.array(values, object)  # or a missing label would become the text "nan"
+    return array
 
 
 def as_features(values: Any) -> np.ndarray:
     """`values` as a matrix of numbers, one row an image."""
-    if isinstance(values, torch.Tensor):
+    if isinstance(values, torch.Tensor | list | tuple):
         values = as_array(values)
     try:
         features = check_array(values, ensure_all_finite=False)  # which would read every row

@@ -20,8 +20,13 @@ from .errors import FinetError
 from .files import atomic
 
 # %% ../../nbs/lib/core/sheets.ipynb #87ad2588
+_ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar", ".zst")
+
+
 def read_text(path: Path) -> str:
     """The content of a UTF-8 file, with or without a byte-order mark."""
+    if path.name.lower().endswith(_ARCHIVES):
+        raise FinetError(f"{path} is an archive. Unpack it, and give what it holds.")
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

@@ -29,6 +29,8 @@ class Download:
     provides: str
     into: str = "."  # where an archive is unpacked, relative to the dataset's folder
     manual: bool = False
+    megabytes: int = 1  # roughly
+    mirrors: tuple[str, ...] = ()  # other addresses of a file with the same checksum
 
     @property
     def name(self) -> str:
@@ -58,9 +60,15 @@ _ILSVRC = (
         "train",
         "train",
         manual=True,
+        megabytes=147_900,
     ),
     Download(
-        "ILSVRC2012_img_val.tar", "29b22e2961454d5413ddabcf34fc5622", "val", "val", manual=True
+        "ILSVRC2012_img_val.tar",
+        "29b22e2961454d5413ddabcf34fc5622",
+        "val",
+        "val",
+        manual=True,
+        megabytes=6_740,
     ),
     Download(
         "ILSVRC2012_devkit_t12.tar.gz",
@@ -86,6 +94,7 @@ WORDNET = Download(
     "658b1ba191f5f98c2e9bae3e25c186013158f30ef779f191d2a44e5d25046dc8",
     "wordnet/dict/data.noun",
     "wordnet",
+    megabytes=10,
 )
 CLASS_LISTS = {"basic-levels": GROUPING, "wordnet": WORDNET}  # these hold no images
 
@@ -116,6 +125,8 @@ _SOURCES = {
                 "90528d7ca1a48142e341f4ef8d21d0de",
                 "wnids.txt",
                 "..",
+                megabytes=248,
+                mirrors=("https://image-net.org/data/tiny-imagenet-200.zip",),
             ),
         ),
     ),
@@ -129,12 +140,14 @@ _FILES = {
             "c52e279531787c972589f7e41ab4ae64",
             "VOC2007/ImageSets/Main/cat_trainval.txt",
             "..",
+            megabytes=460,
         ),
         Download(
             f"{_VOC}/VOCtest_06-Nov-2007.tar",
             "b6e924de25625d8de591ea690078ad9f",
             "VOC2007/ImageSets/Main/cat_test.txt",
             "..",
+            megabytes=450,
         ),
     ),
     "CA101": (
@@ -142,6 +155,7 @@ _FILES = {
             f"{_CALTECH}/mzrjq-6wc02/files/caltech-101.zip",
             "3138e1922a9193bfa496528edbbc45d0",
             "101_ObjectCategories",
+            megabytes=137,
         ),
     ),
     "CA256": (
@@ -149,27 +163,43 @@ _FILES = {
             f"{_CALTECH}/nyy15-4j048/files/256_ObjectCategories.tar",
             "67b4f42ca05d46448c6bb8ecd2220f6d",
             "256_ObjectCategories",
+            megabytes=1_183,
         ),
     ),
     "MIT67": (
         Download(
-            "http://groups.csail.mit.edu/vision/LabelMe/NewImages/indoorCVPR_09.tar", None, "Images"
+            "http://groups.csail.mit.edu/vision/LabelMe/NewImages/indoorCVPR_09.tar",
+            None,
+            "Images",
+            megabytes=2_592,
         ),
         Download("http://web.mit.edu/torralba/www/TrainImages.txt", None, "TrainImages.txt"),
         Download("http://web.mit.edu/torralba/www/TestImages.txt", None, "TestImages.txt"),
     ),
-    "stACT": (Download("http://vision.stanford.edu/Datasets/Stanford40.zip", None, "JPEGImages"),),
+    "stACT": (
+        Download(
+            "http://vision.stanford.edu/Datasets/Stanford40.zip",
+            None,
+            "JPEGImages",
+            megabytes=1_500,
+        ),
+    ),
     "CUB": (
         Download(
             f"{_CALTECH}/65de6-vp158/files/CUB_200_2011.tgz",
             "97eceeb196236b17998738112f37df78",
             "images",
             "..",
+            megabytes=1_151,
+            mirrors=("https://s3.amazonaws.com/fast-ai-imageclas/CUB_200_2011.tgz",),
         ),
     ),
     "FLO": (
         Download(
-            f"{_OXFORD}/flowers/102/102flowers.tgz", "52808999861908f626f3c1f4e79d11fa", "jpg"
+            f"{_OXFORD}/flowers/102/102flowers.tgz",
+            "52808999861908f626f3c1f4e79d11fa",
+            "jpg",
+            megabytes=345,
         ),
         Download(
             f"{_OXFORD}/flowers/102/imagelabels.mat",
@@ -186,6 +216,7 @@ _FILES = {
             "d4acdd33327262359767eeaa97a4f732",
             "data",
             "..",
+            megabytes=2_753,
         ),
     ),
     "FOOD": (
@@ -194,6 +225,7 @@ _FILES = {
             "85eeb15f3717b99a5da872d97d918f87",
             "images",
             "..",
+            megabytes=4_996,
         ),
     ),
 }

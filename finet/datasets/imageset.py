@@ -153,11 +153,13 @@ class Dataset:
         )
         return replace(self, train=self.train.only(classes), test=test, valid=valid)
 
-    def for_validation(self) -> Self:
+    def for_validation(self, originals: np.ndarray | None = None) -> Self:
         """With the validation set, or else every third training image of each class, in place of
-        the test set.
+        the test set. A copy goes with its original, whose row `originals` gives.
         """
         if self.valid is not None:
             return replace(self, test=self.valid, valid=None)
-        held = class_ranks(self.train, seed=0) % 3 == 2
+        rows = np.arange(len(self.train)) if originals is None else originals
+        distinct, places = np.unique(rows, return_inverse=True)
+        held = (class_ranks(self.train.rows(distinct), seed=0) % 3 == 2)[places]
         return replace(self, train=self.train.rows(~held), test=self.train.rows(held))

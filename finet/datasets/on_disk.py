@@ -29,7 +29,7 @@ from .identity import content_of
 from .imageset import Dataset, ImageSet, check_present
 from .lists import Columns, NoLabels, Tagged, read_list
 from .names import plain_text
-from .parts import candidate_parts, look_like_parts, role_of
+from .parts import METADATA, candidate_parts, look_like_parts, role_of
 
 # %% ../../nbs/lib/datasets/on_disk.ipynb #11aa5cef
 def _read_folders(path: Path) -> Tagged:
@@ -39,9 +39,17 @@ def _read_folders(path: Path) -> Tagged:
         message = f"Left out, as they are in no class folder of {path}: {listing(loose)}."
         warnings.warn(message, FinetWarning, 2)
     warn_of_others(others)
+    if (path / METADATA).exists():
+        message = f"The classes are the folders of {path}. To use its {METADATA}, give that file."
+        warnings.warn(message, FinetWarning, 2)
     if len(images.classes) == 1 and len(subfolders(path / images.classes[0])) > 1:
         inner = path / images.classes[0]
         message = f"{path} has one class. If the folders of {inner} are the classes, give that."
+        warnings.warn(message, FinetWarning, 2)
+    elif len(images.classes) == 1 and role_of(images.classes[0]):
+        message = (
+            f"{path} has one class, {images.classes[0]!r}. If a list has the labels, give that."
+        )
         warnings.warn(message, FinetWarning, 2)
     elif look_like_parts(path):
         message = f"The classes are {listing(images.classes, 5)}. If those are parts of a dataset"
@@ -59,6 +67,8 @@ def _check_path(path: Path, columns: Columns | None) -> None:
 
 def _read_part(path: Path, columns: Columns | None) -> tuple[Path, Tagged]:
     _check_path(path, columns)
+    if path.is_file() and is_image_file(path):
+        raise FinetError(f"{path} is one image. Give a folder of class folders, or a CSV list.")
     if path.is_file():
         return path.parent, read_list(path, columns)
     return path, _read_folders(path)
@@ -117,7 +127,7 @@ def warn_of_copies(images: ImageSet, contents: Sequence[str] | None = None) -> N
 def _has_labels(part: Path, train: Path, columns: Columns | None) -> bool:
     if part.is_dir():
         inside = subfolders(part)  # test/images/ is no class
-        return len(inside) > 1 or bool(set(inside) & set(subfolders(train)))
+        return len(inside) > 1 or (train.is_dir() and bool(set(inside) & set(subfolders(train))))
     with suppress(NoLabels):
         return any(read_list(part, columns, labels_needed=True).values())
     return False

@@ -10,7 +10,6 @@ import hashlib
 import os
 import threading
 import warnings
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -28,8 +27,10 @@ from ..core.progress import progress
 from .identity import content_of
 from .images import read_image, to_rgb
 from .imageset import Dataset, ImageSet
+from .items import image_and_label, named_labels
 
 _CHANNELS = (1, 3, 4)
+_TEST_KEYS = ("test", "validation", "valid", "val")  # the first that has labels is used
 _READING = threading.Lock()  # the user's dataset may not expect threads
 
 
@@ -87,7 +88,9 @@ def _items_and_labels(given: Any) -> tuple[Any, Any]:
     if isinstance(items, pd.Series):  # whose [] goes by its index, and not by position
         items = items.tolist()
     is_sequence = hasattr(items, "__len__") and hasattr(items, "__getitem__")
-    if isinstance(items, Mapping) or not is_sequence:
+    if isinstance(items, Mapping):
+        raise FinetError(f"Pass one part of the images, not a dict of {listing(items, 4)}.")
+    if not is_sequence:
         raise FinetError(
             "Images must be a path, a Dataset of (image, label) that has a length, or a pair "
             f"of images and labels; not a {type(given).__name__}."
@@ -134,9 +137,7 @@ class SuppliedImages:
     def _item(self, number: int) -> tuple[Any, Any]:
         with _READING:
             item = self.items[number]
-        if self.given_labels is not None or not isinstance(item, tuple | list):
-            return item, None
-        return item[0], item[1] if len(item) > 1 else None
+        return (item, None) if self.given_labels is not None else image_and_label(item)
 
     def file(self, number: int) -> str | None:
         """The image's file, if it was given as a path."""
@@ -155,26 +156,14 @@ class SuppliedImages:
         return to_rgb(image)
 
 # %% ../../nbs/lib/datasets/supplied.ipynb #5d7309b2
-def _class_names(dataset: Any) -> list[str]:
-    while isinstance(dataset, torch.utils.data.Subset):
-        dataset = dataset.dataset
-    given = getattr(dataset, "classes", None)
-    if not isinstance(given, list | tuple | np.ndarray):
-        return []
-    names = [str(name[0] if isinstance(name, list | tuple) else name) for name in given]
-    counts = Counter(names)
-    return [name if counts[name] == 1 else f"{name} ({label})" for label, name in enumerate(names)]
-
-
 def _label_names(supplied: SuppliedImages) -> np.ndarray:
     """The labels, with numbers replaced by the names in the dataset's `classes`, if any."""
     labels = as_array(
         [each.tolist() if hasattr(each, "tolist") else each for each in supplied.labels]
     )
-    names = _class_names(supplied.items)
     are_numbers = labels.ndim == 1 and labels.dtype.kind == "i"
-    if are_numbers and 0 <= labels.min() <= labels.max() < len(names):
-        return np.array(names)[labels]
+    if are_numbers and (names := named_labels(supplied.items, labels.tolist())):
+        return np.array(names)
     return labels[:, 0] if labels.shape[1:] == (1,) else labels
 
 
@@ -189,7 +178,8 @@ def _are_labels(first: Any, second: Any) -> bool:
         and np.ndim(first[1]) == 0
         and not isinstance(first[1], Image.Image)
     )
-    return hasattr(second, "__len__") and not is_path(second) and not is_item
+    is_other = is_path(second) or isinstance(second, Mapping)
+    return hasattr(second, "__len__") and not is_other and not is_item
 
 # %% ../../nbs/lib/datasets/supplied.ipynb #f15df4ba
 def _image_set(supplied: SuppliedImages, train: ImageSet | None = None) -> ImageSet:
@@ -218,18 +208,26 @@ def _image_set(supplied: SuppliedImages, train: ImageSet | None = None) -> Image
     return ImageSet(Path(), names, codes.astype(np.int64), classes, supplied=supplied)
 
 
+def _labelled_test_part(parts: Mapping[str, Any]) -> SuppliedImages | None:
+    for key in [key for key in _TEST_KEYS if parts.get(key) is not None]:
+        part = SuppliedImages(parts[key])
+        if any(label is not None for label in part.labels):
+            return part
+        warnings.warn(f"The part {key!r} is left out, as it has no labels.", FinetWarning, 3)
+    return None
+
+
 def read_supplied(given: Any) -> Dataset:
     """A dataset from any of the forms above."""
     if isinstance(given, Dataset):
         return given
     parts = given if isinstance(given, Mapping) else {"train": given}
-    if "train" not in parts or set(parts) - {"train", "test"}:
+    if "train" not in parts or set(parts) - {"train", *_TEST_KEYS}:
         raise FinetError(f"A dict of images has the keys 'train' and 'test', not {listing(parts)}.")
     train = SuppliedImages(parts["train"])
     dataset = Dataset(_image_set(train))
-    if parts.get("test") is None:
+    if (test := _labelled_test_part(parts)) is None:
         return dataset
-    test = SuppliedImages(parts["test"])
     if None not in (train.white, test.white) and train.white != test.white:
         raise FinetError(
             f"The training images run to {train.white}, and the test images to {test.white}."

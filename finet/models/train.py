@@ -9,6 +9,7 @@ __all__ = ['FINE_TUNING', 'train_and_compare', 'train_images']
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from torch import nn
 
@@ -22,11 +23,14 @@ from ..core.sheets import write_table
 from ..datasets.imageset import Dataset
 from ..datasets.lists import Columns
 from ..datasets.on_disk import image_folders, locate_parts, read_own, warn_of_copies
+from ..datasets.shapes import warn_of_cropping
 from ..datasets.supplied import is_path, read_supplied
 from ..methods.names import in_both_families
 from .comparison import VALIDATION, accuracy_table, answer, right_answers
 from ..nets.training import seeded
 from ..nets.zoo import zoo_backbone
+from ..pipeline.copies import originals
+from ..pipeline.packs import square_for
 from ..pipeline.pipeline import published_architecture
 from ..study.collect import train_networks
 from ..study.study import Study
@@ -86,8 +90,12 @@ def _dataset(images: Any, columns: Columns, hold_out: bool, out: Path) -> Datase
         dataset = read_supplied(images)
     if hold_out and dataset.test:
         raise FinetError("The images have a test part already, so leave --hold-out out.")
-    if hold_out and not (dataset := dataset.for_validation()).test:
-        raise FinetError("--hold-out needs classes of at least three images.")
+    if hold_out:
+        first = originals(dataset.train)
+        if copies := int((first != np.arange(len(first))).sum()):
+            say(f"{copies} images are copies of others. Each stays on its original's side.")
+        if not (dataset := dataset.for_validation(first)).test:
+            raise FinetError("--hold-out needs classes of at least three different images.")
     return dataset
 
 
@@ -131,6 +139,7 @@ def train_and_compare(
         raise FinetError(
             "; ".join(f"Cannot train {method}: {why}" for method, why in reasons.items())
         )
+    warn_of_cropping(dataset.train, square_for(study.pipeline().setting.network))
     reserve(study.out, [VALIDATION] if dataset.test else [])
     say(describe_device(study.device))
     rows = train_networks(study, study.trials)

@@ -44,6 +44,7 @@ class Architecture(Schema):
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
     pretrained: bool = False
+    pooling: Literal["usual", "class", "mean"] = "usual"  # of a Hugging Face model's tokens
     channels: tuple[PositiveInt, PositiveInt, PositiveInt] = (16, 32, 64)  # convnet
     hidden: tuple[PositiveInt, PositiveInt] | None = None  # convnet and both AlexNets
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None  # in those hidden layers
@@ -250,7 +251,9 @@ def build_network(
     if architecture.name in BUILT_IN:
         body = _built_in_body(architecture)
     else:
-        backbone = zoo_backbone(architecture.name, architecture.crop, architecture.pretrained)
+        backbone = zoo_backbone(
+            architecture.name, architecture.crop, architecture.pretrained, architecture.pooling
+        )
         body = Layers(OrderedDict(backbone=backbone))
     width = _try_on_blanks(body, architecture).shape[1]
     body.add_module("classifier", nn.Linear(width, outputs))

@@ -7,14 +7,17 @@ __all__ = ['DEFAULT_BACKBONE', 'RESNET', 'processor_steps', 'hub_preprocessing',
 
 # %% ../../nbs/lib/nets/hub.ipynb #c04ef796
 import inspect
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from ..core.errors import FinetError, Unavailable, listing
+from ..core.errors import FinetError, FinetWarning, Unavailable, listing
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"  # of `finet split`
 RESNET = "resnet50.a1_in1k"  # what its `weights` are for, unless a backbone is named
@@ -29,8 +32,10 @@ def _loading(name: str) -> Iterator[None]:
     logging.disable_progress_bar()
     try:
         yield
+    except FinetError:
+        raise
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0][:250]
+        cause = str(error).strip().partition("\n")[0].replace(name, "it")[:500]
         raise Unavailable(f"Cannot load {name} as a Hugging Face vision model: {cause}") from error
     finally:
         logging.set_verbosity(verbosity)
@@ -40,7 +45,12 @@ def _loading(name: str) -> Iterator[None]:
 # %% ../../nbs/lib/nets/hub.ipynb #19259f6f
 def processor_steps(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings of an image processor, in the terms of an `Architecture`."""
-    sides = settings["size"]
+    sides = settings.get("size") or {}
+    if not (sides.get("shortest_edge") or sides.get("height")):
+        raise Unavailable(
+            "This model takes images of any shape, as NaFlex does, and finet gives squares. "
+            "Choose one with a fixed resolution, such as google/siglip2-base-patch16-224."
+        )
     size = crop = sides.get("shortest_edge") or sides["height"]
     if settings.get("do_center_crop"):
         crop = settings["crop_size"]["height"]
@@ -56,37 +66,71 @@ def processor_steps(settings: dict[str, Any]) -> dict[str, Any]:
         "interpolation": "bilinear" if settings.get("resample") == 2 else "bicubic",
     }
 
+# %% ../../nbs/lib/nets/hub.ipynb #19ea07aa
+_POOLING = {"vit_mae": "class", "cvt": "class", "ijepa": "mean"}
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+
 
 @cache
-def hub_preprocessing(name: str) -> dict[str, Any]:
-    """The image size, crop and normalisation that the model was made for."""
+def _published_steps(name: str, has_processor: bool) -> dict[str, Any]:
     with _loading(name):
-        from transformers import AutoImageProcessor
+        from transformers import AutoConfig, AutoImageProcessor
 
+        family = AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
+        steps = {"pooling": _POOLING[family]} if family in _POOLING else {}
+        if not has_processor:
+            return steps
         processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        return processor_steps(processor.to_dict())
+        return steps | processor_steps(processor.to_dict())
+
+
+def hub_preprocessing(name: str, size: Any = None) -> dict[str, Any]:
+    """The image size, crop, normalisation and pooling that the model was made for."""
+    is_saved = Path(name, "config.json").exists()
+    has_processor = not is_saved or any(Path(name, file).exists() for file in _PROCESSOR_FILES)
+    steps = _published_steps(name, has_processor)
+    if has_processor:
+        return dict(steps)
+    fault = f"{name} has no {_PROCESSOR_FILES[0]}"
+    remedy = "Save the model's image processor into that folder"
+    if size is None:
+        raise Unavailable(f"{fault}, so its image size is unknown. {remedy}, or give image_size.")
+    message = f"{fault}, so ImageNet's mean and deviation are assumed. {remedy} to use its own."
+    warnings.warn(message, FinetWarning, 2)
+    return steps | {"size": size, "crop": size}
 
 # %% ../../nbs/lib/nets/hub.ipynb #5e862062
 class Pooled(nn.Module):
     """A `transformers` model as a function from images to one vector each."""
 
-    def __init__(self, model: nn.Module):
+    def __init__(self, model: Any, pooling: str = "usual"):
         super().__init__()
-        self.model = model
+        self.model, self.pooling = model, pooling
+        self.is_mae = model.config.model_type == "vit_mae"
+        if self.is_mae:
+            model.config.mask_ratio = 0.0
         pooler = getattr(model, "pooler", None) or nn.Identity()
         self.has_linear_pooler = any(isinstance(part, nn.Linear) for part in pooler.modules())
         resamples = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if resamples else {}
 
     def forward(self, images: Tensor) -> Tensor:
-        output = self.model(pixel_values=images, **self.options)
-        if "pooler_output" in output and not self.has_linear_pooler:
+        options: dict[str, Any] = dict(self.options)
+        if self.is_mae:
+            patches = (images.shape[-1] // self.model.config.patch_size) ** 2
+            options["noise"] = torch.arange(patches, device=images.device).expand(len(images), -1)
+        output = self.model(pixel_values=images, **options)
+        if self.pooling == "class" and "cls_token_value" in output:  # CvT keeps it apart
+            return output.cls_token_value.flatten(1)
+        if self.pooling == "usual" and "pooler_output" in output and not self.has_linear_pooler:
             return output.pooler_output.flatten(1)
         states = output.last_hidden_state
-        return states[:, 0] if states.ndim == 3 else states.mean((2, 3))
+        if states.ndim == 4:
+            return states.mean((2, 3))
+        return states.mean(1) if self.pooling == "mean" else states[:, 0]
 
 
-def hub_backbone(name: str, pretrained: bool) -> Pooled:
+def hub_backbone(name: str, pretrained: bool, pooling: str = "usual") -> Pooled:
     """The model without its classifier. Of a model of images and text, the part that sees."""
     missing = []
     with _loading(name):
@@ -101,4 +145,4 @@ def hub_backbone(name: str, pretrained: bool) -> Pooled:
             model = AutoModel.from_config(config, **options)
     if missing := [key for key in missing if not key.endswith("num_batches_tracked")]:
         raise FinetError(f"The published weights of {name} lack {listing(sorted(missing), 3)}.")
-    return Pooled(getattr(model, "vision_model", model))
+    return Pooled(getattr(model, "vision_model", model), pooling)

@@ -19,6 +19,7 @@ from torch import Tensor, distributed, nn
 
 from ..core.errors import FinetError
 from ..core.tensors import load_tensors, save_tensors
+from .architectures import Layers
 from .custom_parts import Loss
 from .recipe import Recipe
 
@@ -136,7 +137,11 @@ class Learner:
         self.loss = usual if loss is None else _checked(loss, device)
         self.forward = network
         if distributed.is_initialized():
-            self.forward = nn.parallel.DistributedDataParallel(network)
+            # A ViT's mask token or pooler gets no gradient, and the others would wait for it.
+            is_built_in = isinstance(network, Layers) and not hasattr(network, "backbone")
+            self.forward = nn.parallel.DistributedDataParallel(
+                network, find_unused_parameters=not is_built_in
+            )
 
     def step(self, inputs: Tensor, labels: Tensor, rate: float) -> Tensor | None:
         """Learn from one batch. Returns its loss and accuracy, or None if float16 overflowed."""

@@ -68,25 +68,26 @@ def _torchvision_weights(name: str) -> Any:
     return models.get_model_weights(name.removeprefix(_TORCHVISION))["DEFAULT"]
 
 
-def zoo_preprocessing(name: str, trained: bool) -> dict[str, Any]:
+def zoo_preprocessing(name: str, trained: bool, size: Any = None) -> dict[str, Any]:
     """The image size, crop and normalisation that the network was made for.
 
     `trained` weights also depend on how their images were resized, so that is then included.
+    `size` is the user's, for a model that states none.
     """
     if library_of(name) == "transformers":
-        return dict(hub_preprocessing(name))
+        return hub_preprocessing(name, size)
     if library_of(name) == "torchvision":
         steps = _torchvision_weights(name).transforms()
-        size, crop = steps.resize_size[0], steps.crop_size[0]
+        side, crop = steps.resize_size[0], steps.crop_size[0]
         mean, std = steps.mean, steps.std
         interpolation, mode = steps.interpolation.value, "center"
     else:
         config = _timm_config(name)
         crop = config.input_size[-1]
-        size = int(crop / (config.crop_pct or 1))
+        side = int(crop / (config.crop_pct or 1))
         mean, std = config.mean, config.std
         interpolation, mode = config.interpolation, config.crop_mode
-    found = {"size": max(size, crop), "crop": crop, "mean": tuple(mean), "std": tuple(std)}
+    found = {"size": max(side, crop), "crop": crop, "mean": tuple(mean), "std": tuple(std)}
     if not trained:
         return found | {"squash": False}
     return found | {
@@ -134,10 +135,10 @@ def _from_torchvision(name: str, crop: int, pretrained: bool) -> nn.Module:
     return model
 
 
-def zoo_backbone(name: str, crop: int, pretrained: bool) -> nn.Module:
+def zoo_backbone(name: str, crop: int, pretrained: bool, pooling: str = "usual") -> nn.Module:
     """The network `name` without its classifier, for crops of `crop` pixels."""
     if library_of(name) == "transformers":
-        return hub_backbone(name, pretrained)
+        return hub_backbone(name, pretrained, pooling)
     build = _from_timm if library_of(name) == "timm" else _from_torchvision
     try:
         return build(name, crop, pretrained)

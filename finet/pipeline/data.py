@@ -23,6 +23,7 @@ from ..datasets.on_disk import image_folders, locate_parts, read_own
 from ..datasets.packed import fingerprint
 from ..datasets.pooling import pooled
 from ..nets.architectures import Architecture
+from .copies import originals
 from .packs import FINGERPRINTS, PackStage, square_for
 
 # %% ../../nbs/lib/pipeline/data.ipynb #b53a084d
@@ -54,15 +55,17 @@ def class_sizes(images: ImageSet) -> np.ndarray:
     return np.bincount(images.labels, minlength=len(images.classes))
 
 
-def select(name: str, dataset: Dataset, spec: DataSpec, data: Path) -> Dataset:
-    """The part of `dataset` that `spec` asks for."""
+def select(
+    name: str, dataset: Dataset, spec: DataSpec, data: Path, is_own: bool = False
+) -> Dataset:
+    """The part of `dataset` that `spec` asks for. The user's own may hold copies."""
     if spec.classes is not None:
         dataset = dataset.only(_chosen_classes(name, dataset, spec.classes, data))
     dataset = replace(dataset, train=_first(dataset.train, spec.train_per_class))
     if dataset.test is not None:
         dataset = replace(dataset, test=_first(dataset.test, spec.test_per_class))
     if spec.validation:
-        dataset = dataset.for_validation()
+        dataset = dataset.for_validation(originals(dataset.train) if is_own else None)
     empty = np.flatnonzero(class_sizes(dataset.train) == 0).tolist()
     if empty:
         names = listing(dataset.train.classes[label] for label in empty)
@@ -121,7 +124,7 @@ class DataReader:
             whole = read_own(self.folder / spec.train, test, columns)
         else:
             whole = self._read_builtin(name, str(self.builtin(name)))
-        return select(name, whole, spec, self.folder)
+        return select(name, whole, spec, self.folder, is_own=self.builtin(name) is None)
 
 # %% ../../nbs/lib/pipeline/data.ipynb #afd2f848
 class Data(DataReader):

@@ -26,6 +26,7 @@ LEFT_OUT: dict[str, dict[str, Any]] = {
         "mean": [0.485, 0.456, 0.406],
         "std": [0.229, 0.224, 0.225],
         "pretrained": False,
+        "pooling": "usual",
         "channels": [16, 32, 64],
         "hidden": None,
         "dropout": None,

@@ -45,6 +45,7 @@ class FeatureChoice(Schema):
     weights: str | None = None
     image_size: int | None = None
     layer: str = PENULTIMATE
+    whole_image: bool = False
     file: str | None = None
 
 # %% ../../nbs/lib/split_folder/record.ipynb #42a34b13

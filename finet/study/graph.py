@@ -25,9 +25,9 @@ from ..core.store import STAGES, Facts, Stage, Store, among
 from ..datasets.imageset import Dataset
 from ..methods.names import FROZEN, MethodName
 from ..methods.registry import Registry, split_by_name
-from ..nets.architectures import build_network
+from ..nets.architectures import BUILT_IN, build_network
 from ..nets.custom_parts import OwnCode
-from ..nets.features import Features
+from ..nets.features import Features, check_repeatable
 from ..nets.training import seeded
 from ..pipeline.data import Data
 from ..pipeline.features import NetworkFeatures
@@ -101,8 +101,10 @@ def _check_layers(trials: Sequence[Trial]) -> None:
                     stage.architecture.changed(pretrained=False), 2, stage.own.network
                 )
         model = Features(built[kind], layer)
-        if stage.own.network and (kind, layer) not in tried:
+        if stage.architecture.name not in BUILT_IN and (kind, layer) not in tried:
             tried.add((kind, layer))
+            if not (stage.own.network and isinstance(stage, TrainedNetwork)):
+                check_repeatable(model, stage.architecture, stage.title)
             with torch.no_grad():
                 model.eval()(torch.zeros(2, 3, stage.architecture.crop, stage.architecture.crop))
 

@@ -24,6 +24,7 @@ from ..pipeline.networks import TrainedNetwork
 from ..pipeline.packs import FINGERPRINTS
 from .costs import Cost, Costs
 from .disk import CACHED_SHARE, Disk
+from .downloads import download_lines
 from .graph import StageGraph
 
 _NOWHERE = Path("<missing>")
@@ -87,6 +88,7 @@ class Plan:
     largest_source: int  # bytes
     missing: list[str]
     absent: list[str]
+    downloads: list[str]
 
     @property
     def seconds(self) -> float:
@@ -136,6 +138,8 @@ class Plan:
         if self.missing:
             lines += ["", "Missing data (counted at the paper's sizes):"]
             lines += [f"  {item}" for item in self.missing]
+        if self.downloads:
+            lines += ["", *self.downloads]
         if self.absent:
             lines += ["", "Not counted:", *(f"  {item}" for item in self.absent)]
         return "\n".join(lines)
@@ -177,4 +181,5 @@ def plan(study: StageGraph) -> Plan:
         largest_source=max(sources, default=0),
         missing=list(dict.fromkeys(data.missing)),
         absent=absent,
+        downloads=download_lines(data),
     )

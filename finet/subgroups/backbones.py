@@ -19,7 +19,7 @@ from ..core.files import digest, file_digest
 from ..nets.architectures import Factory, build_network
 from ..nets.checkpoints import load_own_weights
 from ..nets.custom_parts import OwnCode
-from ..nets.features import PENULTIMATE, Features, batch_outputs
+from ..nets.features import PENULTIMATE, Features, batch_outputs, check_repeatable
 from ..nets.hub import DEFAULT_BACKBONE, Pooled
 from ..nets.training import seeded
 from ..nets.weights import load_network
@@ -45,6 +45,7 @@ class Backbone:
         image_size: int | None = None,
         factory: Factory | None = None,
         layer: str = PENULTIMATE,
+        whole_image: bool = False,
     ):
         self.own, self.layer, self.title = OwnCode(factory), layer, Path(name).name
         folder = Path(name).expanduser().absolute()
@@ -69,6 +70,8 @@ class Backbone:
                 warnings.warn(message, FinetWarning, 2)
         else:
             self.architecture = published_architecture(name, image_size, own_weights=bool(weights))
+        if whole_image:
+            self.architecture = self.architecture.changed(border=True, size=self.architecture.crop)
 
     @cached_property
     def key(self) -> str:
@@ -91,7 +94,9 @@ class Backbone:
     @cached_property
     def model(self) -> nn.Module:
         """From normalised images to features of unit length."""
-        return nn.Sequential(Features(self._network(), self.layer), UnitLength()).eval()
+        model = nn.Sequential(Features(self._network(), self.layer), UnitLength()).eval()
+        check_repeatable(model, self.architecture, self.title)
+        return model
 
     def embed(self, squares: np.ndarray, device: torch.device) -> np.ndarray:
         """The features of decoded images of shape (n, size, size, 3)."""

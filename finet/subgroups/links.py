@@ -12,6 +12,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ..core.errors import FinetError
 from ..core.files import PRIVATE, read_json, write_json
@@ -39,6 +40,17 @@ class FileNames:
         return name
 
 # %% ../../nbs/lib/subgroups/links.ipynb #1afd5491
+def _check_links_work(folder: Path) -> None:
+    with TemporaryDirectory(prefix=".partial-", dir=folder) as trial:
+        try:
+            Path(trial, "link").symlink_to(folder)
+        except OSError as error:
+            raise FinetError(
+                f"--export needs symbolic links, which {folder} refuses: {error.strerror}. "
+                "On Windows, turn on Developer Mode. On a FAT or network drive, export elsewhere."
+            ) from error
+
+
 def check_export(folder: Path, images: ImageSet, out: Path) -> None:
     """Refuse a `folder` that cannot take the links to the `images` that are split in `out`."""
     if images.supplied is not None:
@@ -51,6 +63,7 @@ def check_export(folder: Path, images: ImageSet, out: Path) -> None:
     is_used = folder.exists() and (folder.is_file() or any(folder.iterdir()))
     if is_used and not (folder / _MADE).exists():
         raise FinetError(f"{folder} is not empty, and is no export of finet's. Choose another.")
+    _check_links_work(next(path for path in (folder, *folder.absolute().parents) if path.exists()))
 
 
 def _remove_links(folder: Path) -> None:

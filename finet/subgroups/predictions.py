@@ -7,7 +7,8 @@ __all__ = ['SUBGROUPS', 'read_predictions', 'check_not_outdated', 'earlier_predi
 
 # %% ../../nbs/lib/subgroups/predictions.ipynb #5fe66f1c
 import warnings
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,74 +17,90 @@ import pandas as pd
 
 from ..core.errors import FinetError, FinetWarning, listing
 from ..core.files import file_digest
-from ..core.sheets import NoHeader, read_sheet
 from ..datasets.imageset import ImageSet
-from ..datasets.lists import PATH_HEADINGS
-from ..datasets.names import label_key, name_finder, same_label
+from ..datasets.names import label_key, plain_label
 from ..datasets.supplied import is_path
 from ..split_folder.history import Match
 from ..split_folder.record import Record
+from .answers import names_meant, read_answers
 from ..transfer.scores import exact_interval
 
 SUBGROUPS = "subgroups.csv"
-_PREDICTION = ("prediction", "predicted", "pred", "predicted_class", "predicted_label")
+_INDICES = "Turn each index into its name first, as with dataset.classes[index]."
 _RIGHT, _WRONG = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no")
 
-# %% ../../nbs/lib/subgroups/predictions.ipynb #4401f4e6
-def _cells(given: Any) -> tuple[bool, list[tuple[str, str]]]:
-    """Whether the cells name classes, and each path with its cell."""
-    if isinstance(given, pd.DataFrame) and {"path", "prediction"} <= set(given):
-        given = given.set_index("path").prediction
-    if not is_path(given):
-        if isinstance(given, pd.DataFrame) or not hasattr(given, "items"):
-            raise FinetError("`predictions` is a CSV file, or a mapping from path to prediction.")
-        texts = [(path, "" if pd.isna(cell) is True else str(cell)) for path, cell in given.items()]
-        return True, [(str(path), text) for path, text in texts]
-    for accepted in (_PREDICTION, ("correct", "is_correct")):
-        try:
-            rows = read_sheet(Path(given).expanduser(), {"path": PATH_HEADINGS, "cell": accepted})
-        except NoHeader:
-            continue
-        return accepted == _PREDICTION, [(row["path"], row["cell"]) for _, row in rows]
-    fault = f"{given} has no header row of path,prediction or of path,correct"
-    raise FinetError(f"{fault}. Its paths must be those of labels.csv.")
-
-
-def _check_predictions(cells: set[str], name_classes: bool, images: ImageSet) -> None:
-    known = set(map(label_key, images.classes))
-    if name_classes and (others := sorted(cell for cell in cells if label_key(cell) not in known)):
-        given, classes = listing(others, 3), listing(images.classes, 3)
-        if len(others) == len(cells):
-            raise FinetError(f"The predictions are {given}, but the classes are {classes}.")
+# %% ../../nbs/lib/subgroups/predictions.ipynb #65f8b2f3
+def _classes_meant(answers: set[str], classes: Sequence[str]) -> dict[str, str]:
+    """The class that each answer names. Answers that name none are absent."""
+    exact, alike = {plain_label(name): name for name in classes}, defaultdict(list)
+    for name in classes:
+        alike[label_key(name)].append(name)
+    meant = {}
+    for answer in answers:
+        text = plain_label(answer)
+        names = [exact[text]] if text in exact else alike.get(label_key(answer), [])
+        if len(names) > 1:
+            raise FinetError(f"The prediction {answer!r} could be any of {listing(names)}.")
+        if names:
+            meant[answer] = names[0]
+    if others := sorted(answers - meant.keys()):
+        given, known = listing(others, 3), listing(classes, 3)
+        if not meant:
+            hint = f" {_INDICES}" if all(answer.isdecimal() for answer in others) else ""
+            raise FinetError(f"The predictions are {given}, but the classes are {known}.{hint}")
         message = f"These predictions name no class, and count as wrong: {given}"
-        warnings.warn(f"{message}. The classes are {classes}.", FinetWarning, 3)
-    if not name_classes and (odd := [c for c in sorted(cells) if c.lower() not in _RIGHT + _WRONG]):
+        warnings.warn(f"{message}. The classes are {known}.", FinetWarning, 3)
+    return meant
+
+# %% ../../nbs/lib/subgroups/predictions.ipynb #2474d0ec
+def _check_not_indices(answers: list[str], actual: list[str], classes: Sequence[str]) -> None:
+    indices = {name: label_key(str(index)) for index, name in enumerate(sorted(classes))}
+    pairs = list(zip(map(label_key, answers), actual, strict=True))
+    as_indices = sum(answer == indices[name] for answer, name in pairs)
+    as_names = sum(answer == label_key(name) for answer, name in pairs)
+    differing = sum(indices[name] != label_key(name) for name in actual)
+    if as_indices - as_names > max(2, differing / 4):
+        raise FinetError(
+            f"The predictions seem to be indices, and not the classes' names. {_INDICES}"
+        )
+
+
+def _are_right(answers: list[str], actual: list[str], classes: Sequence[str]) -> list[bool]:
+    meant = _classes_meant(set(answers), classes)
+    _check_not_indices(answers, actual, classes)
+    return [meant.get(answer) == name for answer, name in zip(answers, actual, strict=True)]
+
+
+def _as_stated(answers: list[str]) -> list[bool]:
+    if odd := sorted({answer for answer in answers if answer.lower() not in _RIGHT + _WRONG}):
         raise FinetError(f"The column 'correct' must be true or false, not {listing(odd, 3)}.")
+    return [answer.lower() in _RIGHT for answer in answers]
 
-
+# %% ../../nbs/lib/subgroups/predictions.ipynb #63cce322
 def read_predictions(given: Any, images: ImageSet, renamed: Mapping[str, str]) -> dict[str, bool]:
     """Whether the model was right, for each of `images` that it has a prediction for.
 
     A prediction may also be for an earlier path, which `renamed` turns into the present one.
     """
-    name_classes, cells = _cells(given)
+    name_classes, cells = read_answers(given, images.classes)
     if not any(cell for _, cell in cells):
         raise FinetError("The predictions are all empty.")
     rows = {name: row for row, name in enumerate(images.names)}
     rows = {old: rows[path] for old, path in renamed.items() if path in rows} | rows
-    find = name_finder(rows, images.root)
-    found = [(rows[name], cell) for path, cell in cells if cell and (name := find(path))]
+    names = names_meant([path for path, _ in cells], rows, images.root)
+    found = [
+        (rows[name], cell) for name, (_, cell) in zip(names, cells, strict=True) if name and cell
+    ]
     if not found:
-        example = f", such as {images.names[0]}"
-        raise FinetError(f"No prediction is for a path of labels.csv{example}.")
-    _check_predictions({cell for _, cell in found}, name_classes, images)
+        raise FinetError(f"No prediction is for a path of labels.csv, such as {images.names[0]}.")
+    answers = [cell for _, cell in found]
+    actual = [images.classes[images.labels[row]] for row, _ in found]
+    verdicts = _are_right(answers, actual, images.classes) if name_classes else _as_stated(answers)
     right: dict[str, bool] = {}
-    for row, cell in found:
-        actual = images.classes[images.labels[row]]
-        is_right = same_label(cell, actual) if name_classes else cell.lower() in _RIGHT
+    for (row, _), is_right in zip(found, verdicts, strict=True):
         if right.setdefault(images.names[row], is_right) != is_right:
             raise FinetError(f"{images.names[row]} has two predictions that disagree.")
-    if strays := [path for path, _ in cells if find(path) is None]:
+    if strays := [path for name, (path, _) in zip(names, cells, strict=True) if name is None]:
         message = f"{len(strays)} predictions are for no image of the split: {listing(strays, 3)}."
         warnings.warn(message, FinetWarning, 2)
     if lacking := len(images) - len(right):

@@ -6,6 +6,7 @@
 __all__ = ['NAME_THE_ROWS', 'sorted_order', 'row_marks', 'ReadyFeatures', 'ready_features']
 
 # %% ../../nbs/lib/subgroups/ready.ipynb #7979b721
+import warnings
 import zipfile
 import zlib
 from collections import Counter
@@ -19,7 +20,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.arrays import as_features, blocks, check_finite, take
-from ..core.errors import FinetError, listing
+from ..core.errors import FinetError, FinetWarning, listing
 from ..core.files import digest
 from ..datasets.imageset import ImageSet
 from ..datasets.names import plain_path, plain_text
@@ -79,6 +80,19 @@ def _load(path: Path) -> tuple[np.ndarray, list[str], list[str]]:
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         fault = "is neither a .npy matrix nor an .npz file of `features` and `paths` as text"
         raise FinetError(f"{path} {fault}: {error}") from error
+
+# %% ../../nbs/lib/subgroups/ready.ipynb #72e1da44
+def _warn_of_one_column(matrix: np.ndarray, headings: list[Any], origin: object) -> None:
+    sample = take(matrix, np.arange(0, len(matrix), -(-len(matrix) // 4096)))
+    with np.errstate(invalid="ignore"):
+        spreads = sample.var(0, dtype=np.float64)
+    column = int(spreads.argmax())
+    if len(spreads) > 2 and spreads[column] > 0.8 * spreads.sum():
+        name = repr(headings[column]) if headings else f"{column}, counting from 0,"
+        share = spreads[column] / spreads.sum()
+        fault = f"In {origin}, the column {name} has {share:.0%} of all the variance"
+        remedy = "If it is an id or a label, leave it out. Otherwise, scale the columns."
+        warnings.warn(f"{fault}, and will decide the groups. {remedy}", FinetWarning, 3)
 
 # %% ../../nbs/lib/subgroups/ready.ipynb #5a080f3f
 def row_marks(features: np.ndarray) -> np.ndarray:
@@ -149,4 +163,5 @@ def ready_features(given: Any, images: ImageSet) -> ReadyFeatures:
         raise FinetError(f"{origin} has {len(matrix)} rows, but there are {count} images.")
     if not isinstance(matrix, np.memmap):
         check_finite(matrix)
+    _warn_of_one_column(matrix, list(getattr(values, "columns", [])), origin)
     return ReadyFeatures(matrix, paths, skipped, origin)

@@ -41,6 +41,7 @@ class SplitParameters(Schema):
     seed: Seed | None = None
     image_size: PositiveInt | None = None
     split_layer: str | None = None
+    whole_image: bool | None = None
     skip_damaged: bool = False
 
     def of_splitter(self) -> dict[str, Any]:
@@ -49,7 +50,8 @@ class SplitParameters(Schema):
 
     def of_backbone(self) -> dict[str, Any]:
         """Those that were given for the backbone, as a `FeatureChoice` names them."""
-        values = {"image_size": self.image_size, "layer": self.split_layer}
+        values: dict[str, Any] = {"image_size": self.image_size, "layer": self.split_layer}
+        values["whole_image"] = self.whole_image
         return {name: value for name, value in values.items() if value is not None}
 
 
@@ -86,7 +88,7 @@ def named_features(
             other = "--weights" if weights else "--backbone"
             raise FinetError(f"{other} does not apply, as --features are given. Leave one out.")
         if parameters.of_backbone():
-            message = "image_size and split_layer have no effect, as --features are given."
+            message = "image_size, split_layer and whole_image have no effect on --features."
             warnings.warn(message, FinetWarning, 3)
         return FeatureChoice(file=_absolute(features) if is_path(features) else None)
     if not (backbone or weights):

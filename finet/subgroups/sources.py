@@ -42,7 +42,9 @@ def make_backbone(choice: FeatureChoice, network: Factory | None) -> Backbone | 
             raise FinetError("`network` does not apply, as the features are given.")
         return None
     weights = Path(choice.weights) if choice.weights else None
-    return Backbone(choice.backbone, weights, choice.image_size, network, choice.layer)
+    return Backbone(
+        choice.backbone, weights, choice.image_size, network, choice.layer, choice.whole_image
+    )
 
 
 def backbone_of(split: Path, record: Record, network: Factory | None) -> Backbone:

@@ -26,6 +26,7 @@ from ..core.sheets import table_bytes
 from ..core.store import STAGES
 from ..datasets.lists import Columns
 from ..datasets.on_disk import warn_of_copies
+from ..datasets.shapes import warn_of_cropping
 from ..nets.architectures import Factory
 from ..pipeline.packs import square_for
 from ..split.registry import check_class_sizes
@@ -39,7 +40,7 @@ from .backbones import Backbone
 from .embedding import embed, feature_blocks
 from .gallery import GALLERY
 from .grouping import find_groups, kept_sheet, names_before, place_new
-from .images import PLAIN_SQUARE, SplitImages
+from .images import PLAIN_SQUARE, SplitImages, warn_of_equal_features
 from .inputs import Given, images_to_split, whole_path
 from .links import check_export, export_links
 from .naming import lasting_names, number_texts
@@ -189,6 +190,8 @@ def _carry_out(job: _Job, predictions: Any, device: torch.device, notes: list[st
         pack = _embedded(job, cache, device)
         with noting(notes):
             warn_of_copies(pack.source, pack.contents)
+            warn_of_cropping(pack.source, pack.square if job.plan.features.backbone else None)
+            warn_of_equal_features(pack)
             if job.edits:
                 grouped = _follow_sheet(job, pack, job.edits)
             else:
@@ -241,7 +244,7 @@ def split_images(
     export: a folder to fill with a folder of links for each finer class.
     path_column, label_column: a list's headings, where they are not the usual ones.
     parameters: n_neighbors, resolution, merge_above, n_clusters, min_size, high_score, rule,
-        linkage, classifier_c, seed, image_size, split_layer and skip_damaged.
+        linkage, classifier_c, seed, image_size, split_layer, whole_image and skip_damaged.
     """
     out, where = Path(out).expanduser(), pick_device(device)
     links = [Path(export).expanduser()] if export else []

@@ -7,6 +7,7 @@ __all__ = ['SUSPECTS', 'COLUMNS', 'MOST_COMPARED', 'Lead', 'neighbours_of', 'fin
 
 # %% ../../nbs/lib/subgroups/suspects.ipynb #76e340e4
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,16 @@ import pandas as pd
 from ..core.arrays import take
 from ..datasets.imageset import ImageSet
 from ..split.base import rows_of_each
-from ..split.neighbours import VOTERS, Neighbours, fence, isolation, nearest, peers_of, vote
+from finet.split.neighbours import (
+    VOTERS,
+    Neighbours,
+    fence,
+    isolation,
+    nearest,
+    peers_of,
+    usual_distance,
+    vote,
+)
 from ..split_folder.cache import Cache, reused, step_key
 from .images import SplitImages
 
@@ -24,8 +34,7 @@ MOST_COMPARED = 50_000
 Lead = tuple[int, float, str]  # a row, its score, and the other class or image
 
 # %% ../../nbs/lib/subgroups/suspects.ipynb #e53bc52a
-def neighbours_of(features: np.ndarray) -> Neighbours:
-    """Each image's nearest others."""
+def _neighbours(features: np.ndarray) -> Neighbours:
     if len(features) <= MOST_COMPARED:
         return nearest(features, VOTERS)
     sample = np.sort(np.random.default_rng(0).permutation(len(features))[:MOST_COMPARED])
@@ -34,6 +43,12 @@ def neighbours_of(features: np.ndarray) -> Neighbours:
     is_itself = rows == np.arange(len(features))[:, None]
     others = np.argsort(is_itself, axis=1, kind="stable")[:, :VOTERS]
     return Neighbours(*(np.take_along_axis(values, others, 1) for values in (distances, rows)))
+
+
+def neighbours_of(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The distances to each image's nearest others, their rows, and the usual distance."""
+    found = _neighbours(features)
+    return *found, usual_distance(features[:MOST_COMPARED], found)
 
 # %% ../../nbs/lib/subgroups/suspects.ipynb #eb69aed1
 def _wrong_labels(images: ImageSet, found: Neighbours) -> Iterator[Lead]:
@@ -58,13 +73,14 @@ def _outliers(images: ImageSet, found: Neighbours, labels: np.ndarray) -> Iterat
                 yield row, isolations[row] / usual, ""
 
 # %% ../../nbs/lib/subgroups/suspects.ipynb #5b061a09
-def _duplicates(images: ImageSet, found: Neighbours, contents: Sequence[str]) -> Iterator[Lead]:
+def _duplicates(
+    images: ImageSet, found: Neighbours, usual: float, contents: Sequence[str]
+) -> Iterator[Lead]:
     scores: dict[tuple[int, int], float] = {}
     first: dict[str, int] = {}
     for row, content in enumerate(contents):
         if first.setdefault(content, row) != row:
             scores[row, first[content]] = 1.0
-    usual = np.median(found.distances[:, -1])
     for row in np.flatnonzero(found.distances[:, 0] < 0.4 * usual).tolist():
         other = int(found.rows[row, 0])
         if contents[row] != contents[other]:
@@ -74,13 +90,15 @@ def _duplicates(images: ImageSet, found: Neighbours, contents: Sequence[str]) ->
 
 
 def find_suspects(
-    images: ImageSet, found: Neighbours, labels: np.ndarray, contents: Sequence[str]
+    images: ImageSet, search: Sequence[Any], labels: np.ndarray, contents: Sequence[str]
 ) -> pd.DataFrame:
     """The rows of `suspects.csv`, given the finer `labels`: by kind, and the likeliest first."""
+    *arrays, usual = search
+    found = Neighbours(*arrays)
     leads = {
         "label": _wrong_labels(images, found),
         "outlier": _outliers(images, found, labels),
-        "duplicate": _duplicates(images, found, contents),
+        "duplicate": _duplicates(images, found, float(usual), contents),
     }
     rows = [
         (images.names[row], kind, round(float(score), 3), other)
@@ -104,7 +122,7 @@ def cached_suspects(
         found = reused(
             cache, "neighbours", step_key(pack.checksum), lambda: neighbours_of(pack.features)
         )
-        table = find_suspects(pack.source, Neighbours(*found), groups, pack.contents)
+        table = find_suspects(pack.source, found, groups, pack.contents)
         return [table[column].tolist() for column in COLUMNS]
 
     key = step_key(pack.checksum, pack.names, pack.contents, pack.classes, pack.labels, groups)
