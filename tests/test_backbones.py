@@ -57,6 +57,7 @@ def test_vit_mae_sees_every_patch():
     [
         ("ViTForImageClassification", SMALL),
         ("IJepaForImageClassification", SMALL),
+        ("Data2VecVisionForImageClassification", SMALL),
         ("BeitForImageClassification", SMALL),
         ("CvtForImageClassification", {"embed_dim": [4, 6, 12], "depth": [1, 2, 3]}),
     ],
@@ -120,4 +121,5 @@ def test_wide_images_are_pointed_out_and_can_be_seen_whole():
     assert split_images("photos", "split", whole_image=True).warnings == []
     with pytest.warns(FinetWarning, match="whole_image"):
         train_images("photos", "run", network=folder, steps=1, methods="SpeNet")
-    assert Study("demo", whole_image=True).profile.settings["main"].network.border
+    network = Study("mini", whole_image="true").profile.settings["main"].network
+    assert network.border and network.size == network.crop

@@ -265,6 +265,22 @@ def test_a_sheet_keeps_its_three_columns_until_edits_go_through_a_shuffle():
     assert table(SHEET).finet_id.is_unique
 
 
+def test_a_sheet_with_ids_outlives_retouching_renamed_classes_and_copied_rows():
+    images = started(Files)
+    images.exchange(1, 3)
+    images.split()
+    rows = table(SHEET)
+    Image.fromarray(pixels_of(50)).save(images.file(1))
+    images.split()
+    images.rename_class("renamed")
+    images.split()
+    images.add(99, None)
+    copied = rows[rows.finer_class == "mine"].assign(path=images.paths()[99], finer_class="typed")
+    pd.concat([copied, rows]).to_csv(SHEET, index=False)
+    found = finer_classes(images, images.split())
+    assert (found[1], found[99], found[0]) == ("mine", "typed", "even_1")
+
+
 def test_classes_may_exchange_their_names():
     images = started(Arrays)
     before = finer_classes(images, images.split())

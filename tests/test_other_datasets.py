@@ -17,6 +17,7 @@ from finet import FinetError, FinetWarning, KMeansSplit, LinearProbe, Study, spl
 from finet.datasets.imageset import ImageSet
 from finet.datasets.supplied import read_supplied
 from finet.models.train import _dataset
+from finet.pipeline.copies import originals
 from finet.subgroups.predictions import read_predictions
 from finet.subgroups.suspects import find_suspects, neighbours_of
 
@@ -59,6 +60,22 @@ def test_near_copies_are_reported_in_bursts_of_any_size(size):
     )
     assert {*pairs.path, *pairs.other} == (set(names) if size > 1 else set())
     assert (pairs.path.astype(int) // size == pairs.other.astype(int) // size).all()
+
+
+@pytest.mark.parametrize("is_burst", [False, True])
+def test_pixels_tell_a_burst_from_a_tight_subgroup(is_burst):
+    points = 6 * RANDOM.normal(size=(6, 64)).repeat(20, 0) + RANDOM.normal(size=(120, 64))
+    scenes = RANDOM.integers(50, 200, (6, 16, 16) if is_burst else (6, 1, 1)).repeat(20, 0)
+    pixels = (scenes + RANDOM.integers(-5, 5, (120, 16, 16))).astype(np.uint8)
+    found = split_images((pixels, ["all"] * 120), "split", features=points, splitter="Kmeans-K1")
+    assert (found.suspects.kind == "duplicate").any() == is_burst
+    assert len(set(originals(found.pack.source))) == (6 if is_burst else 120)
+
+
+def test_a_burst_that_is_most_of_its_class_stays_together():
+    scenes = RANDOM.integers(20, 230, (21, 32, 32)).repeat([30] + [1] * 20, 0)
+    pixels = (scenes + RANDOM.normal(0, 3, scenes.shape)).astype(np.uint8)
+    assert len(set(originals(read_supplied((pixels, ["all"] * 50)).train))) == 21
 
 
 def folders(*classes, each=1, root="photos"):
@@ -108,6 +125,16 @@ def test_predictions_as_programs_write_them(lines):
         assert read_predictions(given, folders("cat", "dog"), {}) == expected
 
 
+@pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
+def test_probabilities_of_other_classes_count_and_missing_ones_do_not():
+    images = folders("cat", "dog", each=2)
+    scores = [[0.8, 0.1, 0.1], [0.06, 0.04, 0.9], [np.nan] * 3, [0.1, 0.8, 0.1]]
+    guesses = pd.DataFrame(scores, columns=["cat", "dog", "fox"]).assign(path=images.names)
+    assert list(read_predictions(guesses, images, {}).values()) == [True, False, True]
+    with pytest.raises(FinetError, match="fox may be other classes"):
+        read_predictions(guesses.assign(fox=7), images, {})
+
+
 def test_one_parts_predictions_do_not_pass_for_anothers():
     images = folders("cat", root="pets/train")
     both = {"/there/train/cat/cat-0.jpg": "cat", "/there/test/cat/cat-0.jpg": "dog"}
@@ -129,7 +156,15 @@ def test_a_datasets_classes_are_trusted_only_for_the_labels_that_they_describe()
         "dog",
     ]
     flipped = ImageFolder("first", target_transform=lambda label: 1 - label)
-    assert classes_of(read_supplied(flipped).train) == ["1", "0"]
+    with pytest.warns(FinetWarning, match="the numbers are used"):
+        assert classes_of(read_supplied(flipped).train) == ["1", "0"]
+    dogs = ImageFolder(class_folders(Path("third"), ["dog"], 1))
+    assert (
+        classes_of(read_supplied({"train": first + first, "test": dogs + dogs}).test) == ["dog"] * 2
+    )
+    harmless = ImageFolder("first", target_transform=torch.tensor)
+    harmless.targets = ["cat", "dog"]
+    assert classes_of(read_supplied(harmless).train) == ["cat", "dog"]
     with pytest.raises(FinetError, match="number their classes differently"):
         read_supplied(first + second + flipped)
 
@@ -184,7 +219,7 @@ def test_metadata_that_is_not_read_is_named(command):
 def test_a_column_that_outweighs_the_features_is_named():
     photos = class_folders(Path("photos"), "ab", 10)
     features = pd.DataFrame(RANDOM.random((20, 8))).assign(id=range(20))
-    with pytest.warns(FinetWarning, match="the column 'id' has"):
+    with pytest.warns(FinetWarning, match="of the variance is in 'id'"):
         split_images(photos, "split", features=features)
     assert split_images(photos, "split", features=features.drop(columns="id")).warnings == []
 

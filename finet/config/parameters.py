@@ -14,7 +14,15 @@ from typing import Any, NamedTuple, Self
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
 
 from .profile import TABLES, Profile, check_targets
-from .reading import Values, make_profile, overlay, overlay_setting, read_profile
+from finet.config.reading import (
+    Values,
+    is_true,
+    make_profile,
+    overlay,
+    overlay_setting,
+    read_profile,
+    with_preprocessing,
+)
 from ..core.errors import FinetError, unknown
 from ..core.schema import Invalid, Schema
 from ..nets.architectures import HIDDEN_WIDTHS
@@ -188,7 +196,12 @@ def _changed_setting(setting: Values, given: Mapping[str, Any]) -> Values:
             setting["methods"] = [name for name in setting["methods"] if "@" not in name]
     elif "image_size" in given:
         setting = setting | {"network": {key: network[key] for key in network if key != "crop"}}
-    return overlay_setting(setting, _changes(given, in_settings=True))
+    setting = overlay_setting(setting, _changes(given, in_settings=True))
+    if "whole_image" in given and is_true(given["whole_image"]) and "crop" not in given:
+        network = with_preprocessing(setting["network"])
+        side = network["size" if "image_size" in given else "crop"]
+        setting["network"] |= {"size": side, "crop": side}  # or the crop would cut the ends off
+    return setting
 
 
 def _dropout_where_it_applies(settings: dict[str, Values]) -> None:

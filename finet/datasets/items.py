@@ -6,9 +6,11 @@
 __all__ = ['image_and_label', 'named_labels']
 
 # %% ../../nbs/lib/datasets/items.ipynb #987eea19
+import warnings
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset
 
 from ..core.arrays import as_array
-from ..core.errors import FinetError, listing
+from ..core.errors import FinetError, FinetWarning, listing
 
 _IMAGE_KEYS, _LABEL_KEYS = ("image", "img", "pixel_values"), ("label", "labels")
 
@@ -30,8 +32,8 @@ def _label_key(item: Mapping[str, Any]) -> str | None:
     return None
 
 
-def image_and_label(item: Any) -> tuple[Any, Any]:
-    """The two parts of an item. A missing label is None."""
+def image_and_label(item: Any, hidden: int | None = None) -> tuple[Any, Any]:
+    """The two parts of an item. A label that is missing, or equals `hidden`, is None."""
     if isinstance(item, tuple | list):
         return item[0], item[1] if len(item) > 1 else None
     if not isinstance(item, Mapping):
@@ -42,13 +44,13 @@ def image_and_label(item: Any) -> tuple[Any, Any]:
     if isinstance(image, Mapping):
         raise FinetError("The images are not decoded. Use cast_column('image', datasets.Image()).")
     label: Any = item[key] if (key := _label_key(item)) else None
-    return image, None if np.ndim(label) == 0 and label == -1 else label
+    return image, None if np.ndim(label) == 0 and label == hidden else label
 
 # %% ../../nbs/lib/datasets/items.ipynb #8c371f94
 def _class_names(dataset: Any) -> tuple[str, ...]:
-    given = getattr(dataset, "classes", None)
-    if isinstance(features := getattr(dataset, "features", None), Mapping):
-        given = getattr(features.get("label", features.get("labels")), "names", None)
+    given, features = getattr(dataset, "classes", None), getattr(dataset, "features", None)
+    if isinstance(features, Mapping):
+        given = getattr(features.get("label", features.get("labels")), "names", given)
     if not isinstance(given, list | tuple | np.ndarray):
         return ()
     names = [str(name[0] if isinstance(name, list | tuple) else name) for name in given]
@@ -59,7 +61,7 @@ def _class_names(dataset: Any) -> tuple[str, ...]:
 def _origin(dataset: Any, index: int) -> tuple[Any, int]:
     if isinstance(dataset, Subset):
         return _origin(dataset.dataset, int(dataset.indices[index]))
-    if isinstance(dataset, ConcatDataset):
+    if isinstance(dataset, ConcatDataset) and not hasattr(dataset, "classes"):
         part = bisect_right(dataset.cumulative_sizes, index)
         return _origin(dataset.datasets[part], index - [0, *dataset.cumulative_sizes][part])
     return dataset, index
@@ -68,8 +70,13 @@ def _origin(dataset: Any, index: int) -> tuple[Any, int]:
 def _is_unchanged(dataset: Any, index: int, label: int) -> bool:
     targets = getattr(dataset, "targets", None)
     if isinstance(targets, list | np.ndarray | Tensor) and len(targets) == len(dataset):
-        return as_array(targets[index]).tolist() == label
-    return getattr(dataset, "target_transform", None) is None
+        target = as_array(targets[index])
+        if target.size == 1 and target.dtype.kind in "iu":
+            return target.item() == label
+    with suppress(TypeError, ValueError, LookupError):  # it takes something else than a number
+        transform = getattr(dataset, "target_transform", None)
+        return transform is None or as_array(transform(label)).ravel().tolist() == [label]
+    return True
 
 # %% ../../nbs/lib/datasets/items.ipynb #88007202
 def named_labels(dataset: Any, labels: Sequence[int]) -> list[str] | None:
@@ -82,13 +89,13 @@ def named_labels(dataset: Any, labels: Sequence[int]) -> list[str] | None:
         else None
         for (part, index), label in zip(origins, labels, strict=True)
     ]
+    if None not in names:
+        return list(map(str, names))
     meanings = {(label, name) for label, name in zip(labels, names, strict=True) if name}
-    disagree = len(meanings) > min(
-        len({label for label, _ in meanings}), len({n for _, n in meanings})
-    )
-    if None in names:
-        if disagree:
-            fault = "The joined datasets number their classes differently, and not all name them"
-            raise FinetError(f"{fault}. Pass (images, labels), with the classes' names as labels.")
-        return None
-    return list(map(str, names)) if len(classes) == 1 or disagree else None
+    if len(meanings) > len({label for label, _ in meanings}):
+        fault = "The joined datasets number their classes differently, and not all name them"
+        raise FinetError(f"{fault}. Pass (images, labels), with the classes' names as labels.")
+    if any(classes.values()):
+        message = "The dataset's `classes` do not describe all its labels, so the numbers are used."
+        warnings.warn(message, FinetWarning, 2)
+    return None

@@ -38,7 +38,7 @@ METADATA = "metadata.csv"
 def _listed(folder: Path) -> Path | None:
     """The list that labels the images of `folder`, if it has one."""
     inside = subfolders(folder)
-    for other in [] if inside or (folder / METADATA).exists() else ["jsonl", "parquet"]:
+    for other in [] if len(inside) > 1 or (folder / METADATA).exists() else ["jsonl", "parquet"]:
         if (file := folder / f"metadata.{other}").exists():
             raise FinetError(
                 f"finet cannot read {file}. Save it as {METADATA}, with file_name,label."

@@ -137,7 +137,9 @@ class SuppliedImages:
     def _item(self, number: int) -> tuple[Any, Any]:
         with _READING:
             item = self.items[number]
-        return (item, None) if self.given_labels is not None else image_and_label(item)
+        if self.given_labels is not None:
+            return item, None
+        return image_and_label(item, hidden=-1 if hasattr(self.items, "features") else None)
 
     def file(self, number: int) -> str | None:
         """The image's file, if it was given as a path."""

@@ -44,7 +44,7 @@ class Architecture(Schema):
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
     pretrained: bool = False
-    pooling: Literal["usual", "class", "mean"] = "usual"  # of a Hugging Face model's tokens
+    pooling: Literal["usual", "class", "mean", "pooler"] = "usual"  # of a Hugging Face model
     channels: tuple[PositiveInt, PositiveInt, PositiveInt] = (16, 32, 64)  # convnet
     hidden: tuple[PositiveInt, PositiveInt] | None = None  # convnet and both AlexNets
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None  # in those hidden layers

@@ -35,7 +35,7 @@ def _loading(name: str) -> Iterator[None]:
     except FinetError:
         raise
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0].replace(name, "it")[:500]
+        cause = str(error).strip().partition("\n")[0][: 500 + 2 * len(name)]
         raise Unavailable(f"Cannot load {name} as a Hugging Face vision model: {cause}") from error
     finally:
         logging.set_verbosity(verbosity)
@@ -67,7 +67,7 @@ def processor_steps(settings: dict[str, Any]) -> dict[str, Any]:
     }
 
 # %% ../../nbs/lib/nets/hub.ipynb #19ea07aa
-_POOLING = {"vit_mae": "class", "cvt": "class", "ijepa": "mean"}
+_POOLING = {"vit_mae": "class", "cvt": "class", "ijepa": "mean", "data2vec-vision": "pooler"}
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
@@ -122,7 +122,11 @@ class Pooled(nn.Module):
         output = self.model(pixel_values=images, **options)
         if self.pooling == "class" and "cls_token_value" in output:  # CvT keeps it apart
             return output.cls_token_value.flatten(1)
-        if self.pooling == "usual" and "pooler_output" in output and not self.has_linear_pooler:
+        if (
+            self.pooling in ("usual", "pooler")
+            and "pooler_output" in output
+            and not self.has_linear_pooler
+        ):
             return output.pooler_output.flatten(1)
         states = output.last_hidden_state
         if states.ndim == 4:
@@ -137,6 +141,8 @@ def hub_backbone(name: str, pretrained: bool, pooling: str = "usual") -> Pooled:
         from transformers import AutoConfig, AutoModel
 
         options: dict[str, Any] = {"trust_remote_code": False, "dtype": "float32"}
+        if pooling == "pooler":  # which the family leaves out unless it is asked
+            options["add_pooling_layer"] = True
         if pretrained:
             model, report = AutoModel.from_pretrained(name, output_loading_info=True, **options)
             missing = [key for key in report["missing_keys"] if not key.startswith("pooler.")]

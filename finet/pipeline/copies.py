@@ -12,34 +12,41 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ..datasets.decoding import Decoder
+from ..datasets.identity import likeness, sketch
 from ..datasets.imageset import ImageSet
 from ..split.base import rows_of_each
 from ..split.neighbours import VOTERS, nearest, usual_distance
 
-# %% ../../nbs/lib/pipeline/copies.ipynb #ff370ee5
-def _tiny(image: Image.Image) -> np.ndarray:
-    return np.asarray(image.resize((8, 8), Image.Resampling.BOX), np.float32).ravel()
+# %% ../../nbs/lib/pipeline/copies.ipynb #703d5b2d
+def _small(image: Image.Image) -> tuple[np.ndarray, np.ndarray]:
+    return np.asarray(image.resize((8, 8), Image.Resampling.BOX)).ravel(), sketch(image)
 
 
-def _groups(points: np.ndarray) -> np.ndarray:
-    """A number for each point, which its copies share."""
-    distinct, places = np.unique(points, axis=0, return_inverse=True)
-    if len(distinct) < 2:
+def _groups(tiny: np.ndarray, sketches: np.ndarray) -> np.ndarray:
+    """A number for each image, which its copies share."""
+    both = np.hstack([tiny, sketches])
+    _, firsts, places = np.unique(both, axis=0, return_index=True, return_inverse=True)
+    if len(firsts) < 2:
         return places
-    found = nearest(distinct, VOTERS)
-    rows, ranks = np.nonzero(found.distances < 0.2 * usual_distance(distinct, found))
-    links = coo_array((np.ones(len(rows)), (rows, found.rows[rows, ranks])), (len(distinct),) * 2)
-    return connected_components(links, directed=False)[1][places]
+    points, sketches = tiny[firsts].astype(np.float32), sketches[firsts]
+    found = nearest(points, VOTERS)
+    needed = np.where(found.distances < 0.2 * usual_distance(points, found), 0.9, 0.995)
+    links = np.zeros(needed.shape, bool)
+    for (row, rank), other in np.ndenumerate(found.rows):
+        links[row, rank] = likeness(sketches[row], sketches[other]) > needed[row, rank]
+    graph = coo_array((links[links], (links.nonzero()[0], found.rows[links])), (len(points),) * 2)
+    return connected_components(graph, directed=False)[1][places]
 
 
 def originals(images: ImageSet) -> np.ndarray:
     """For each image, the row of the first of its copies, which may be its own."""
-    tiny: dict[int, np.ndarray] = {}
-    for batch in Decoder(images).batches(range(len(images)), _tiny, 8, "comparing"):
-        tiny |= batch
-    first, readable = np.arange(len(images)), np.array(sorted(tiny), int)
+    small: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    for batch in Decoder(images).batches(range(len(images)), _small, 32, "comparing"):
+        small |= batch
+    first, readable = np.arange(len(images)), np.array(sorted(small), int)
     classes = images.labels if images.labels.ndim == 1 else np.zeros(len(images), int)
     for members in [readable[rows] for rows in rows_of_each(classes[readable]) if len(rows)]:
-        groups = _groups(np.stack([tiny[row] for row in members.tolist()]))
+        tiny, sketches = zip(*(small[row] for row in members.tolist()), strict=True)
+        groups = _groups(np.stack(tiny), np.stack(sketches))
         first[members] = members[np.unique(groups, return_index=True)[1][groups]]
     return first

@@ -95,7 +95,7 @@ def usual_distance(points: np.ndarray, found: Neighbours) -> float:
         return tenth
     sample = take(points, np.sort(np.random.default_rng(0).permutation(len(points))[:256]))
     further = nearest(points, largest_burst + 1, sample).distances[:, VOTERS:]
-    jumps = further[:, 1:] > 4 * further[:, :-1]
+    jumps = further[:, 1:] > 3 * further[:, :-1]
     last_jump = jumps.shape[1] - jumps[:, ::-1].argmax(1)
     after = further[np.arange(len(further)), np.where(jumps.any(1), last_jump, 0)]
     return float(np.median(after)) if jumps.any(1).mean() > 0.25 else tenth

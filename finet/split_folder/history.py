@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..core.schema import Schema
 from ..datasets.imageset import ImageSet
@@ -34,6 +34,7 @@ class History(Schema):
     seen: Entries = {}
     gone: Entries = {}
     renamed: dict[str, str] = {}  # from an earlier path to the latest
+    retouched: dict[str, str] = {}  # from an earlier content to the latest
     earlier: list[Entries] = []  # what the paths named before each of the last few shuffles
     has_ids: bool = False  # whether the sheet has a column of contents
 
@@ -150,6 +151,11 @@ def next_history(
         )
     kept = seen.keys() | gone.keys()
     renamed = {old: path for old, path in match.paths.items() if path in kept and old not in kept}
+    changes: dict[Any, Any] = {
+        match.before[old].content: match.now[path].content for old, path in match.pairs.items()
+    }
+    changes = {old: changes.get(new, new) for old, new in match.history.retouched.items()} | changes
+    retouched = {old: new for old, new in changes.items() if old and new and old != new}
     earlier, has_ids = match.history.earlier, match.history.has_ids
     if match.reuses_paths and not has_ids:
         typed = {old: finer.get(path) for old, path in match.paths.items()} if keeps_sheet else {}
@@ -160,5 +166,5 @@ def next_history(
         earlier = [then, *earlier[:3]]
     has_ids = keeps_sheet and (has_ids or match.reuses_paths)
     return History.model_construct(
-        seen=seen, gone=gone, renamed=renamed, earlier=earlier, has_ids=has_ids
+        seen=seen, gone=gone, renamed=renamed, retouched=retouched, earlier=earlier, has_ids=has_ids
     )

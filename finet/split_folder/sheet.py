@@ -8,7 +8,7 @@ __all__ = ['Edits', 'read_edits', 'read_finer_classes']
 # %% ../../nbs/lib/split_folder/sheet.ipynb #94178727
 import posixpath
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ..core.errors import FinetError, FinetWarning, listing
 from ..core.keeping import EARLIER
 from ..datasets.imageset import ImageSet
-from ..datasets.names import plain_text, same_label
+from ..datasets.names import label_key, plain_text, same_label
 from .cache import cache_of, contents_of, open_cache
 from .history import Entries, Entry, Match, entries_of
 from .record import RECORD, match_images, read_record
@@ -43,30 +43,40 @@ def _by_path(sheet: Path, row: Row, match: Match, listed: Collection[str]) -> st
         raise _wrong_class(sheet, row, entry)
     return row.path
 
-# %% ../../nbs/lib/split_folder/sheet.ipynb #d4c38447
+# %% ../../nbs/lib/split_folder/sheet.ipynb #39864c3e
+def _holders(match: Match) -> dict[str, list[tuple[Entry, str, str]]]:
+    """For each id, its images: the entry, its path then, and its path from now on."""
+    holders = defaultdict(list)
+    for old, entry in match.before.items():
+        holders[id_of(entry)].append((entry, old, match.paths[old]))
+    for path, entry in match.now.items():
+        holders[id_of(entry)].append((entry, path, path))
+    changed = match.history.retouched.items()
+    return {
+        id_of(Entry("", old)): holders.get(id_of(Entry("", new)), []) for old, new in changed
+    } | holders
+
+
 def _images_of(sheet: Path, rows: list[Row], match: Match) -> Iterator[str]:
     """The path, from now on, of each row's image."""
-    holders = defaultdict(list)  # by id: the entry, its path then, and its path from now on
-    if any(row.image_id for row in rows):
-        for old, entry in match.before.items():
-            holders[id_of(entry)].append((entry, old, match.paths[old]))
-        for path, entry in match.now.items():
-            holders[id_of(entry)].append((entry, path, path))
-    listed, taken = {row.path for row in rows}, set()
+    holders = _holders(match) if any(row.image_id for row in rows) else {}
+    classes = {label_key(entry.class_name) for entry in match.now.values()}
+    listed, uses = {row.path for row in rows}, Counter(row.image_id for row in rows)
+    taken: set[str] = set()
     for row in rows:
-        if not row.image_id:
+        copies = holders.get(row.image_id, []) if row.image_id else []
+        is_surplus = uses[row.image_id] > len({path for *_, path in copies}) > 0
+        if not row.image_id or (is_surplus and all(row.path not in copy for copy in copies)):
             yield _by_path(sheet, row, match, listed)
-        elif copies := holders.get(row.image_id):
-            fitting = [
-                copy[1:] for copy in copies if same_label(row.class_name, copy[0].class_name)
-            ]
-            if not fitting:
+        elif copies:
+            fitting = [copy for copy in copies if same_label(row.class_name, copy[0].class_name)]
+            if not fitting and label_key(row.class_name) in classes:  # else it has been renamed
                 raise _wrong_class(sheet, row, copies[0][0])
-            _, path = min(fitting, key=lambda paths: (paths[1] in taken, paths[0] != row.path))
+            *_, path = min(fitting or copies, key=lambda c: (c[2] in taken, c[1] != row.path))
             taken.add(path)
             yield path
         else:
-            yield f"absent-{row.image_id}" if row.path in match.now else row.path
+            yield f"absent/{row.path}" if row.path in match.now else row.path
 
 # %% ../../nbs/lib/split_folder/sheet.ipynb #0b4e309f
 def _check_strays(sheet: Path, strays: list[Row], unlisted: Collection[str], root: Path) -> None:
@@ -133,8 +143,9 @@ def read_edits(sheet: Path, match: Match, root: Path, aside: Collection[str] = (
             absent.append(path)
             strays += [] if row.path in known or row.image_id else [row]
     if edits.finer.keys().isdisjoint(match.now):
+        listed = [row.path for row in rows]
         raise FinetError(
-            f"{sheet} lists none of these images. It has: {listing(edits.finer, 3)}. "
+            f"{sheet} lists none of these images. It has: {listing(listed, 3)}. "
             "Give exactly the images that it was written for. Or, to go by its paths alone, "
             f"move {RECORD} away from it and delete any column {ID}."
         )

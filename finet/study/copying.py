@@ -77,6 +77,8 @@ def restore(out: Path, kept: Path) -> None:
     note = read_json(out / _NOTE) if (out / _NOTE).exists() else {}
     stored, is_ours = _files(kept), note.get("copy") == str(kept)
     if is_ours and "files" in note and (kept / PRIVATE).exists():
+        still_there = {name: note["files"][name] for name in note["files"].keys() & stored.keys()}
+        write_json(out / _NOTE, note | {"files": still_there})
         return
     if stored and not (kept / PRIVATE).exists():
         raise FinetError(f"{kept} holds files, and is no copy of a run. Choose another folder.")

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..core.errors import FinetError, listing
@@ -22,65 +23,75 @@ from ..datasets.names import name_finder, plain_path, plain_text
 from ..datasets.parts import role_of
 from ..datasets.supplied import is_path
 
+_PATHS = [*sorted(PATH_HEADINGS, key=lambda name: "path" not in name), *ID_HEADINGS]
+_NO_SCORES = {*_PATHS, "label", "class", "target", "index", "unnamed:_0"}
 _PREDICTION = ("prediction", "predicted", "pred", "predicted_class", "predicted_label")
 _CORRECT = ("correct", "is_correct")
 _FORMS = "path,prediction or of path,correct, nor a column of probabilities for each class"
 
-# %% ../../nbs/lib/subgroups/answers.ipynb #2861b890
+# %% ../../nbs/lib/subgroups/answers.ipynb #adf1db62
 def _text(cell: Any) -> str:
     return "" if pd.isna(cell) is True else str(cell.item() if hasattr(cell, "item") else cell)
 
 
-def _columns(header: list[str], classes: Sequence[str], origin: object) -> list[str]:
-    """The heading of the paths, and then that of the answers or those of the classes."""
-    by_name = {column_name(cell): cell for cell in header}
-    paths = [by_name[name] for name in (*PATH_HEADINGS, *ID_HEADINGS) if name in by_name]
-    for accepted in (_PREDICTION, _CORRECT):
-        if paths and (answers := [by_name[name] for name in accepted if name in by_name]):
-            if len(answers) > 1:
-                raise FinetError(
-                    f"{origin}: {listing(answers)} could all be the answers. Keep one."
-                )
-            return [paths[0], answers[0]]
-    for start in ("", "p_", "prob_", "probability_", "score_"):
-        found = {by_name.get(start + column_name(name)) for name in classes} - {None}
-        if paths and len(found) == len(classes) > 1:
-            return [paths[0], *(by_name[start + column_name(name)] for name in classes)]
-    raise FinetError(
-        f"{origin} has no header row of {_FORMS}. Its paths must be those of labels.csv."
-    )
+def _table(given: Any) -> pd.DataFrame:
+    """A file's or a table's cells, as text."""
+    if isinstance(given, pd.DataFrame):
+        if given.columns.has_duplicates:
+            raise FinetError("The table of predictions has two columns of the same name.")
+        return given.rename(columns=str).map(_text)
+    path, header = Path(given).expanduser(), []
+    with suppress(NoHeader):
+        header = [cell for cell in headings(path, _PATHS) if cell]
+    rows = read_sheet(path, {cell: [column_name(cell)] for cell in header}) if header else []
+    return pd.DataFrame([row for _, row in rows], columns=header)
 
-
-def _likeliest(cells: list[str], classes: Sequence[str]) -> str:
-    try:
-        scores = [float(cell.replace(",", ".")) for cell in cells] if any(cells) else []
-    except ValueError:
-        raise FinetError(f"A class's probability must be a number, not {listing(cells)}.") from None
-    return classes[scores.index(max(scores))] if scores else ""
+# %% ../../nbs/lib/subgroups/answers.ipynb #a77c00c4
+def _likeliest(table: pd.DataFrame, classes: dict[str, str], start: str) -> list[str]:
+    """`classes` has the class of each heading that has one. All start with `start`."""
+    numbers = table.map(lambda cell: cell.replace(",", ".")).apply(pd.to_numeric, errors="coerce")
+    known = numbers[list(classes)].dropna()
+    if known.empty:
+        raise FinetError(f"The columns {listing(classes, 3)} must hold numbers.")
+    numbers = numbers.loc[known.index].dropna(axis=1)
+    scores = [
+        name
+        for name in numbers
+        if column_name(name).startswith(start) and column_name(name) not in _NO_SCORES
+    ]
+    if (others := [name for name in scores if name not in classes]) and not np.allclose(
+        known.sum(axis=1), 1, atol=0.02
+    ):
+        known = numbers[[*classes, *others]]
+        if not np.allclose(known.sum(axis=1), 1, atol=0.02):
+            remedy = "Give a column `prediction` with the likeliest class"
+            raise FinetError(f"The columns {listing(others, 3)} may be other classes. {remedy}.")
+    best = known.idxmax(axis=1).map(lambda name: classes.get(name, name))
+    return best.reindex(table.index, fill_value="").tolist()
 
 
 def read_answers(given: Any, classes: Sequence[str]) -> tuple[bool, list[tuple[str, str]]]:
     """Whether the answers name classes, and each path with its answer."""
-    if is_path(given):
-        path, header = Path(given).expanduser(), []
-        with suppress(NoHeader):
-            header = headings(path, [*PATH_HEADINGS, *ID_HEADINGS])
-        columns = _columns(header, classes, given)
-        rows = [
-            list(row.values())
-            for _, row in read_sheet(path, {c: [column_name(c)] for c in columns})
-        ]
-    elif isinstance(given, pd.DataFrame):
-        table = given.rename(columns=str)
-        columns = _columns(list(table.columns), classes, "The table of predictions")
-        rows = table[columns].map(_text).to_numpy().tolist()
-    elif hasattr(given, "items"):
+    if not (is_path(given) or isinstance(given, pd.DataFrame)):
+        if not hasattr(given, "items"):
+            raise FinetError("`predictions` is a CSV file, or a mapping from path to prediction.")
         return True, [(str(path), _text(cell)) for path, cell in given.items()]
-    else:
-        raise FinetError("`predictions` is a CSV file, or a mapping from path to prediction.")
-    if len(columns) > 2:
-        return True, [(path, _likeliest(cells, classes)) for path, *cells in rows]
-    return column_name(columns[1]) in _PREDICTION, [(path, cell) for path, cell in rows]
+    table = _table(given).reset_index(drop=True)
+    origin = given if is_path(given) else "The table of predictions"
+    columns = {column_name(name): name for name in table}
+    paths = [table[columns[name]] for name in _PATHS if name in columns]
+    for accepted in (_PREDICTION, _CORRECT) if paths else ():
+        if len(answers := [columns[name] for name in accepted if name in columns]) > 1:
+            raise FinetError(f"{origin}: {listing(answers)} could all be the answers. Keep one.")
+        if answers:
+            return accepted == _PREDICTION, list(zip(paths[0], table[answers[0]], strict=True))
+    for start in ("", "p_", "prob_", "probability_", "score_") if paths else ():
+        named = {columns.get(start + column_name(name), ""): name for name in classes}
+        if "" not in named and len(named) == len(classes) > 1:
+            return True, list(zip(paths[0], _likeliest(table, named, start), strict=True))
+    raise FinetError(
+        f"{origin} has no header row of {_FORMS}. Its paths must be those of labels.csv."
+    )
 
 # %% ../../nbs/lib/subgroups/answers.ipynb #0b1878a7
 def _common_start(paths: list[str], names: Collection[str], root: Path) -> str | None:

@@ -59,7 +59,9 @@ def _check_not_indices(answers: list[str], actual: list[str], classes: Sequence[
     as_indices = sum(answer == indices[name] for answer, name in pairs)
     as_names = sum(answer == label_key(name) for answer, name in pairs)
     differing = sum(indices[name] != label_key(name) for name in actual)
-    if as_indices - as_names > max(2, differing / 4):
+    names, given = set(map(label_key, classes)), {answer for answer, _ in pairs}
+    could_be_indices = not given <= names or names == set(indices.values())
+    if could_be_indices and as_indices - as_names > max(2, differing / 4):
         raise FinetError(
             f"The predictions seem to be indices, and not the classes' names. {_INDICES}"
         )

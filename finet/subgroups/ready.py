@@ -82,17 +82,19 @@ def _load(path: Path) -> tuple[np.ndarray, list[str], list[str]]:
         raise FinetError(f"{path} {fault}: {error}") from error
 
 # %% ../../nbs/lib/subgroups/ready.ipynb #72e1da44
-def _warn_of_one_column(matrix: np.ndarray, headings: list[Any], origin: object) -> None:
+def _warn_of_dominant(matrix: np.ndarray, headings: list[Any], origin: object) -> None:
     sample = take(matrix, np.arange(0, len(matrix), -(-len(matrix) // 4096)))
     with np.errstate(invalid="ignore"):
         spreads = sample.var(0, dtype=np.float64)
-    column = int(spreads.argmax())
-    if len(spreads) > 2 and spreads[column] > 0.8 * spreads.sum():
-        name = repr(headings[column]) if headings else f"{column}, counting from 0,"
-        share = spreads[column] / spreads.sum()
-        fault = f"In {origin}, the column {name} has {share:.0%} of all the variance"
-        remedy = "If it is an id or a label, leave it out. Otherwise, scale the columns."
-        warnings.warn(f"{fault}, and will decide the groups. {remedy}", FinetWarning, 3)
+    order = np.argsort(-spreads)
+    for count in range(min(3, len(order) - 2), 0, -1):
+        top, next_one = spreads[order[:count]], spreads[order[count]]
+        if top[-1] > 30 * next_one > 0 and top.sum() > 0.3 * spreads.sum():
+            names = listing(repr(headings[n]) if headings else f"[:, {n}]" for n in order[:count])
+            fault = f"In {origin}, {top.sum() / spreads.sum():.0%} of the variance is in {names}"
+            remedy = "Leave out what is an id or a label, or scale the columns."
+            warnings.warn(f"{fault}, which will decide the groups. {remedy}", FinetWarning, 3)
+            return
 
 # %% ../../nbs/lib/subgroups/ready.ipynb #5a080f3f
 def row_marks(features: np.ndarray) -> np.ndarray:
@@ -163,5 +165,5 @@ def ready_features(given: Any, images: ImageSet) -> ReadyFeatures:
         raise FinetError(f"{origin} has {len(matrix)} rows, but there are {count} images.")
     if not isinstance(matrix, np.memmap):
         check_finite(matrix)
-    _warn_of_one_column(matrix, list(getattr(values, "columns", [])), origin)
+    _warn_of_dominant(matrix, list(getattr(values, "columns", [])), origin)
     return ReadyFeatures(matrix, paths, skipped, origin)
