@@ -12,6 +12,8 @@ from importlib.resources import files as _files
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
+    from finet.compare.evaluate import evaluate
+    from finet.compare.sweep import sweep
     from finet.core.errors import FinetError, FinetWarning
     from finet.datasets.hierarchy import Hierarchy
     from finet.models.embed import embed_images

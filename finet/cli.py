@@ -101,6 +101,7 @@ def _reproduce(args: argparse.Namespace) -> None:
 
 # %% ../nbs/lib/cli.ipynb #317c656d
 def _report(args: argparse.Namespace) -> None:
+    from finet.compare.evaluation import SETTING, Evaluation, save_evaluation
     from finet.core.files import reserve
     from finet.report.report import headline, write_report
     from finet.results.joining import join
@@ -108,6 +109,12 @@ def _report(args: argparse.Namespace) -> None:
     from finet.results.storage import RESULT_FILES
 
     runs = [Results.load(name) for name in args.runs]
+    if any(SETTING in each.profile.settings and "datasets" not in each.run for each in runs):
+        if len(runs) > 1:
+            raise FinetError("Evaluations are not joined. Give all their backbones to one command.")
+        save_evaluation(Evaluation(runs[0]), args.out)
+        print(f"{Evaluation(runs[0])}\n\nThe tables and the radar plot are in {args.out}")
+        return
     results = runs[0]
     if len(runs) > 1:
         if args.out.resolve() in [Path(name).resolve() for name in args.runs]:
@@ -118,6 +125,29 @@ def _report(args: argparse.Namespace) -> None:
         reserve(args.out, RESULT_FILES)
         results.save(args.out)
     print(f"{headline(results)}\n\nWrote {write_report(results, args.out)}")
+
+
+def _sweep(args: argparse.Namespace) -> None:
+    from finet.compare.sweep import sweep
+
+    grid = {args.name: args.values}
+    if args.by:
+        if args.by[0] in grid:
+            raise FinetError(f"--by needs another parameter than {args.name}.")
+        grid[args.by[0]] = args.by[1:]
+    flags = ("profile", "data", "out", "methods", "seeds", "device", "skip_damaged")
+    print(sweep(grid, fetch=args.fetch, dry_run=args.dry_run, **_given(args, *flags)))
+
+
+def _evaluate(args: argparse.Namespace) -> None:
+    from finet.compare.evaluate import evaluate
+
+    parameters = _given(args, "data", "profile", "device", "skip_damaged", "out")
+    if "network" in parameters:
+        raise FinetError("network is not a parameter of `finet evaluate`: name it as a BACKBONE.")
+    options = {"layers": args.layers, "fetch": args.fetch}
+    print(evaluate(args.backbones, args.targets, **options | parameters))
+    print(f"\nThe scores, tables and radar plot are in {args.out or 'runs/evaluate'}")
 
 
 def _runs(args: argparse.Namespace) -> None:
@@ -260,28 +290,59 @@ def _add_labelled_images(parser: argparse.ArgumentParser) -> None:
     _add_columns(parser)
 
 # %% ../nbs/lib/cli.ipynb #9cca0114
+def _add_fetch(parser: argparse.ArgumentParser) -> None:
+    _add_data(parser)
+    parser.add_argument(
+        "--fetch", action="store_true", help="download the datasets that are missing"
+    )
+
+
+def _add_study_options(parser: argparse.ArgumentParser) -> None:
+    text = "demo (default), mini, tiny, paper, paper-short, or a TOML file"
+    parser.add_argument("--profile", help=text)
+    _add_fetch(parser)
+    parser.add_argument("--out", help="folder to write to (default: runs/<profile>)")
+    parser.add_argument("--methods", help='only these methods, such as "SpeNet,FiNet BUCBAM-SS"')
+    parser.add_argument("--seeds", type=int, help="seeds for every method")
+    text = "list the stages, missing data, disk, memory and time, and stop"
+    parser.add_argument("--dry-run", action="store_true", help=text)
+    _add_parameters(parser)
+
+
+def _add_comparing_commands(commands: Any) -> None:
+    sweep = _command(commands, "sweep", _sweep, "score the methods at each value of a parameter")
+    sweep.add_argument("name", metavar="NAME", help="a parameter, such as high_score")
+    sweep.add_argument("values", metavar="VALUE", nargs="+")
+    text = "a second parameter and its values, for a grid"
+    sweep.add_argument("--by", nargs="+", metavar=("NAME", "VALUE"), help=text)
+    _add_study_options(sweep)
+
+    text = "score frozen backbones on some targets, by the paper's protocol"
+    evaluate = _command(commands, "evaluate", _evaluate, text)
+    text = (
+        "a name or folder, ARCHITECTURE=CHECKPOINT, or A+B to fuse two; the first is the reference"
+    )
+    evaluate.add_argument("backbones", metavar="BACKBONE", nargs="+", help=text)
+    text = "built-in datasets, or folders with a training and a test part"
+    evaluate.add_argument("--targets", metavar="TARGET", nargs="+", help=text)
+    evaluate.add_argument("--profile", help="take the datasets and targets from this profile")
+    evaluate.add_argument("--out", help="folder to write to (default: runs/evaluate)")
+    text = "also read earlier layers, and choose one on the hold-outs"
+    evaluate.add_argument("--layers", action="store_true", help=text)
+    _add_fetch(evaluate)
+    _add_parameters(evaluate)
+
+
 def _add_study_commands(commands: Any) -> None:
     text = "run the experiment notebooks, and write every table and figure"
     reproduce = _command(commands, "reproduce", _reproduce, text)
-    reproduce.add_argument(
-        "--profile", help="demo (default), mini, tiny, paper, paper-short, or a TOML file"
-    )
-    _add_data(reproduce)
-    reproduce.add_argument(
-        "--fetch", action="store_true", help="download the datasets that are missing"
-    )
-    reproduce.add_argument("--out", help="folder to write to (default: runs/<profile>)")
-    reproduce.add_argument("--methods", help='only these methods, such as "SpeNet,FiNet BUCBAM-SS"')
-    reproduce.add_argument("--seeds", type=int, help="seeds for every method")
-    text = "list the stages, missing data, disk, memory and time, and stop"
-    reproduce.add_argument("--dry-run", action="store_true", help=text)
+    _add_study_options(reproduce)
     text = "train nothing: write the scores that are finished so far, and their report, into DIR"
     reproduce.add_argument("--save-finished", metavar="DIR", type=Path, help=text)
     text = "keep a copy of the run in DIR, such as a folder of Colab's Drive, and carry on from it"
     reproduce.add_argument("--copy-to", metavar="DIR", type=Path, help=text)
     text = "print every training and its bar, which otherwise go to notebooks/log.txt"
     reproduce.add_argument("--verbose", action="store_true", help=text)
-    _add_parameters(reproduce)
 
     report = _command(commands, "report", _report, "redraw the report from saved scores")
     text = "a run's folder, or shipped scores such as mini; several are joined"
@@ -366,6 +427,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _add_study_commands(commands)
+    _add_comparing_commands(commands)
     _add_split_commands(commands)
     _add_training_commands(commands)
     return parser
@@ -412,7 +474,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             f"Out of memory. Lower batch_size, image_size or workers. ({str(error)[:150]})",
         )
     except KeyboardInterrupt:
-        resumes = args.call in (_reproduce, _data, _split, _assign, _train)
+        resumes = args.call in (_reproduce, _sweep, _evaluate, _data, _split, _assign, _train)
         status = 130
         message = "Interrupted." + (" The same command carries on from here." if resumes else "")
     print(f"finet: {message}", file=sys.stderr)

@@ -2,8 +2,10 @@
 
 import pytest
 from miniatures import picture
+from sklearn.cluster import KMeans
+from torch import nn
 
-from finet import Results, Study
+from finet import FinetError, PerClass, Results, Study
 from finet.cli import main
 from finet.results.claims import comparisons
 from finet.results.joining import join
@@ -86,3 +88,21 @@ def test_the_finished_part_of_a_study_is_saved_without_training(tiny, run, comma
     assert len(list(tmp_path.glob("a/stages/network/*/stage.json"))) == 1
     assert Results.load(tmp_path / "a").run == first.run
     assert "apart" in command("reproduce", *flags, tmp_path / "a", status=2)
+
+
+def test_two_splitters_of_one_name_are_not_pooled(run):
+    def mine(out, count, seed):
+        splitters = {"Mine": PerClass(KMeans(count, n_init=1))}
+        return Results.load(run(out, splitters=splitters, methods="FiNet Mine", seed=seed))
+
+    first = mine("a", 3, seed=0)
+    joined = join([first, mine("b", 3, seed=1)])
+    assert joined.table().seeds["FiNet Mine"] == 2
+    with pytest.raises(FinetError, match=r"FiNet Mine .* stands for different splitters"):
+        join([joined, mine("c", 6, seed=2)])
+
+
+def test_a_loss_of_your_own_is_not_pooled_with_the_usual_one(run):
+    own = run("b", methods="SpeNet", seed=1, loss=nn.MultiMarginLoss())
+    with pytest.raises(FinetError, match="code of your own"):
+        join([Results.load(run("a", methods="SpeNet")), Results.load(own)])

@@ -161,9 +161,9 @@ def test_papermill_moves_the_finished_run_aside_before_it_draws(kernel, typed, t
     assert finet.Results.load(study.out).methods("main") == ["SpeNet"]
 
 
-@pytest.mark.parametrize("name", ["examples", "own_methods"])
+@pytest.mark.parametrize("name", ["examples", "own_methods", "sweep", "evaluate"])
 def test_a_guide_can_be_run_again(kernel, name, request):
-    if name == "own_methods":
+    if name in ("own_methods", "evaluate"):
         request.getfixturevalue("resnet18")
     first = kernel.run_all(GUIDES / f"{name}.ipynb")
     assert repr(kernel.run_all(GUIDES / f"{name}.ipynb")) == repr(first)

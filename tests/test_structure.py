@@ -18,7 +18,7 @@ FLOORS = [  # from the bottom up; packages on one floor do not know each other
     ["study"],
     ["report"],
     ["subgroups"],
-    ["models"],
+    ["models", "compare"],
     ["cli"],
     ["__init__", "__main__", "_modidx"],
 ]

@@ -43,6 +43,9 @@ website:
           - docs/own-methods.md
           - text: Your own methods, in Python
             href: nbs/guides/own_methods.ipynb
+          - docs/comparing.md
+          - nbs/guides/sweep.ipynb
+          - nbs/guides/evaluate.ipynb
           - docs/gpu.md
           - nbs/guides/colab/tiny.ipynb
           - docs/full-scale.md

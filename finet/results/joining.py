@@ -98,6 +98,20 @@ def _joined_machines(runs: Sequence[Results]) -> Values:
     return joined
 
 
+def _joined_own_code(runs: Sequence[Results]) -> Values:
+    """Refuse a name that stands for other code in two runs. Earlier releases recorded none."""
+    joined: Values = {}
+    for results in [results for results in runs if "own_code" in results.run]:
+        for setting, method in set(zip(results.scores.setting, results.scores.method, strict=True)):
+            key = results.run["own_code"].get(setting, {}).get(method)
+            if joined.setdefault(setting, {}).setdefault(method, key) != key:
+                raise FinetError(
+                    f"In these runs, {method} ({setting}) stands for different splitters or code "
+                    "of your own, or ran under another Python. Give each its own name."
+                )
+    return joined
+
+
 def _joined_record(runs: Sequence[Results], profile: Profile, scores: pd.DataFrame) -> Values:
     splitting = profile.table("table_s2")[0]  # the setting whose clusters the figures show
     showing = [results.run for results in runs if results.profile.table("table_s2")[0] == splitting]
@@ -123,6 +137,7 @@ def _joined_record(runs: Sequence[Results], profile: Profile, scores: pd.DataFra
         "absent": absent,
         "environment": environment,
         "machines": _joined_machines(runs),
+        "own_code": _joined_own_code(runs),
         "clusters": clusters,
         "regimes": _without_repeats(runs, "regimes", "setting", "seed"),
         "agreement": _without_repeats(runs, "agreement", "setting", "method", "seed"),
@@ -135,6 +150,7 @@ def _joined_record(runs: Sequence[Results], profile: Profile, scores: pd.DataFra
 def join(runs: Sequence[Results]) -> Results:
     """The results of several runs as one."""
     _joined_datasets(runs)  # other images would explain any other disagreement
+    _joined_own_code(runs)
     profile = _joined_profile(runs, pd.concat([results.scores for results in runs]))
     scores, replicates = _joined_rows(runs)
     return Results(scores, replicates, _joined_record(runs, profile, scores))

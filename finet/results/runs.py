@@ -93,7 +93,16 @@ def _note(folder: Path, signature: Signature) -> None:
     write_json(folder / _NOTE, signature._asdict() | {"profile": profile})
 
 # %% ../../nbs/lib/results/runs.ipynb #2913f0b9
-_DRAWN = (REPORT, "tables", "figures", "claims.csv", "comparisons.csv", "hierarchy.json", "splits")
+_DRAWN = (
+    REPORT,
+    "tables",
+    "figures",
+    "splits",
+    "claims.csv",
+    "comparisons.csv",
+    "sweep.csv",
+    "hierarchy.json",
+)
 
 
 def _own_files(folder: Path) -> list[str]:

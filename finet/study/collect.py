@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['SPLITS', 'Row', 'prepare_data', 'train_networks', 'shown_split', 'statistics_stages', 'cluster_statistics',
-           'sensitivity_stage', 'collapse_stages', 'collect']
+           'sensitivity_stage', 'collapse_stages', 'measure', 'collect']
 
 # %% ../../nbs/lib/study/collect.ipynb #f99f2b92
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.devices import environment, machine_name
-from ..core.files import reserve
+from ..core.files import digest, reserve
 from ..core.sheets import write_sheet
 from ..core.store import Stage, among, walk
 from ..datasets.catalog import CATALOG
@@ -248,6 +248,24 @@ def _scores(study: StageGraph) -> tuple[pd.DataFrame, np.ndarray]:
     return pd.DataFrame(rows, columns=COLUMNS), np.reshape(replicates, (len(rows), REPLICATES))
 
 
+def _own_code(study: StageGraph) -> dict[str, dict[str, str]]:
+    """For each row that runs the user's code, a key of that code which no seed changes."""
+    keys: dict[str, dict[str, str]] = {}
+    for setting, method in dict.fromkeys((t.pipeline.name, t.method) for t in study.trials):
+        is_own = method.variant in study.registry.splitters or method.stem in study.registry.methods
+        if is_own or study.own.parts():
+            networks = study.trial(study.pipeline(setting, 0), method).networks
+            keys.setdefault(setting, {})[str(method)] = digest([each.key for each in networks])
+    return keys
+
+
+def measure(study: StageGraph) -> Results:
+    """Finish the study's scores, and return them without writing any result."""
+    scores, replicates = _scores(study)
+    run = {"profile": study.profile.model_dump(mode="json"), "machines": _machines(study)}
+    return Results(scores, replicates, run)
+
+
 def _warnings(study: StageGraph, stages: list[Stage]) -> list[str]:
     notes = list(study.notes)
     for stage in stages:
@@ -271,6 +289,7 @@ def collect(study: StageGraph) -> Results:
         "absent": study.absent,
         "environment": environment(study.device),
         "machines": _machines(study),
+        "own_code": _own_code(study),
         "clusters": cluster_statistics(study, only=used),
         "regimes": _regimes(study),
         "sensitivity": _sensitivity(study, used),

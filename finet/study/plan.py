@@ -15,7 +15,7 @@ import pandas as pd
 from ..core.devices import limit_threads
 from ..core.errors import MissingData, Unavailable
 from ..core.hardware import describe_device
-from ..core.store import among, walk
+from ..core.store import Stage, among, walk
 from ..datasets.catalog import CATALOG
 from ..datasets.imageset import Dataset, ImageSet
 from ..datasets.packed import fingerprint
@@ -145,11 +145,11 @@ class Plan:
         return "\n".join(lines)
 
 # %% ../../nbs/lib/study/plan.ipynb #babaa50f
-def _stage_costs(graph: StageGraph, costs: Costs) -> pd.DataFrame:
-    to_do = {stage.key for stage in graph.store.missing(graph.stages())}
+def _stage_costs(graph: StageGraph, stages: list[Stage], costs: Costs) -> pd.DataFrame:
+    to_do = {stage.key for stage in graph.store.missing(stages)}
     rows = []
     with limit_threads(graph.profile.threads):
-        for stage in walk(graph.stages()):
+        for stage in walk(stages):
             if stage.key in to_do:
                 rows.append((stage.kind, stage.title, False, *costs.of(stage)))
             elif graph.store.done(stage):
@@ -157,15 +157,22 @@ def _stage_costs(graph: StageGraph, costs: Costs) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["kind", "title", "cached", "seconds", "reading", "bytes"])
 
 
-def plan(study: StageGraph) -> Plan:
-    """The plan of `study`, which is left as it was."""
+def _planned(study: StageGraph) -> tuple[_PlannedGraph, _PlannedData]:
     data = _PlannedData(study.data)
     graph = _PlannedGraph(study.profile, study.options, data, study.registry, study.own)
     graph.check_inputs()
     if not data.missing:
         graph.figure_classes()
+    return graph, data
+
+
+def plan(*studies: StageGraph) -> Plan:
+    """The plan of a study, or of several that share a folder. They are left as they were."""
+    planned = list(map(_planned, studies))
+    graph, data = planned[0]
+    stages = [stage for each, _ in planned for stage in each.stages()]
     costs = Costs(graph.store.device, graph.out)
-    trained = among(graph.stages(), TrainedNetwork)
+    trained = among(stages, TrainedNetwork)
     sources = [sum(pack.nbytes for pack in network.labels.packs()) for network in trained]
     absent = [
         f"{method} ({setting}): {reason}"
@@ -173,13 +180,13 @@ def plan(study: StageGraph) -> Plan:
         for method, reason in reasons.items()
     ]
     return Plan(
-        stages=_stage_costs(graph, costs),
+        stages=_stage_costs(graph, stages, costs),
         device=describe_device(graph.device),
         reads_ahead=graph.device.type != "cpu",
         workers=len(graph.devices) * graph.options.processes,
         disk=costs.disk,
         largest_source=max(sources, default=0),
-        missing=list(dict.fromkeys(data.missing)),
+        missing=list(dict.fromkeys(text for _, each in planned for text in each.missing)),
         absent=absent,
         downloads=download_lines(data),
     )

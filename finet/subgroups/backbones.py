@@ -81,7 +81,8 @@ class Backbone:
         contents = [file_digest(file) for file in [*files, self.weights] if file and file.is_file()]
         return digest([schema_key(self.architecture), contents, self.own.fingerprints, self.layer])
 
-    def _network(self) -> nn.Module:
+    def network(self) -> nn.Module:
+        """The whole network, with a classifier at its end."""
         if self.weights and self.finets_own:
             return load_network(self.weights, self.own.network)[0]
         with seeded(0):
@@ -94,7 +95,7 @@ class Backbone:
     @cached_property
     def model(self) -> nn.Module:
         """From normalised images to features of unit length."""
-        model = nn.Sequential(Features(self._network(), self.layer), UnitLength()).eval()
+        model = nn.Sequential(Features(self.network(), self.layer), UnitLength()).eval()
         check_repeatable(model, self.architecture, self.title)
         return model
 

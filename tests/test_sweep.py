@@ -1,0 +1,99 @@
+"""`finet sweep`."""
+
+import re
+from pathlib import Path
+
+import nbformat
+import pandas as pd
+import pytest
+
+import finet
+from finet import FinetError, Results, Study, sweep
+from finet.compare.swept import Sweep
+
+METHODS = "SpeNet,Ensemble,SpeFiNet Kmeans-K2"
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(tiny, command):
+    flags = ["--profile", tiny, "--out", "out", "--methods", METHODS, "-p", "workers", 1]
+    return lambda *words, **options: command("sweep", *words, *flags, **options)
+
+
+def test_a_sweep_shares_its_stages_and_gives_each_studys_scores(run, tiny):
+    plan = run("split_layer", "fc1", "fc2", "--dry-run")
+    assert len(re.findall("to do +network", plan)) == 4 and not Path("out").exists()
+    assert run("split_layer", "fc1", "fc2").count("Training") == 4
+    first = Path("out/sweep.csv").read_bytes()
+    assert "Training" not in run("split_layer", "fc1", "fc2") and not Path("out/earlier").exists()
+    assert run("split_layer", "fc1", "conv3", "fc2").count("Training") == 1
+    assert Path("out/earlier/sweep-1.csv").read_bytes() == first
+    assert Path("out/figures/sweep.png").exists() and Path("out/earlier/sweep-1.png").exists()
+
+    rows = pd.read_csv("out/sweep.csv").query("split_layer == 'conv3'")
+    Study(tiny, out="out", methods=METHODS, split_layer="conv3").run()
+    alone = pd.read_csv("out/results.csv")
+    assert list(rows)[:7] == ["split_layer", *alone] and rows.score.tolist() == alone.score.tolist()
+
+
+def test_a_grid_leaves_the_folders_run_as_it_is(run, tiny):
+    Study(tiny, out="out", methods="Untrained").run()
+    before = Path("out/results.csv").read_bytes()
+    run("probe_layer", "fc1", "fc2", "--by", "epochs", "8", "9")
+    assert len(pd.read_csv("out/sweep.csv").groupby(["probe_layer", "epochs"])) == 4
+    assert Path("out/results.csv").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["S_H", 0.5, 0.7], "Did you mean 'high_score'"),
+        (["epochs", 2, "many"], "Invalid parameter epochs"),
+        (["probe_layer", "fc1", "fc9"], "Unknown layer"),
+        (["epochs", 2], "from 2 to"),
+        (["epochs", 2, "2.0"], "give the same"),
+        (["high_score", 0.5, 0.7], "give the same"),
+        (["seeds", 1, 2], "cannot be swept"),
+        (["epochs", 2, 3, "-p", "epochs", 4], "both swept and fixed"),
+        (["epochs", 2, 3, "--by", "flip"], "from 2 to"),
+    ],
+)
+def test_a_wrong_name_or_value_is_refused_before_any_work(run, words, message):
+    assert message in run(*words, status=2) and not list(Path().glob("out/stages/*"))
+
+
+def test_the_best_value_is_chosen_without_the_test_images():
+    shipped = Results.load("mini")
+
+    def results(score, held_out):
+        rows = shipped.scores.query("setting == 'main' and method == 'SpeNet'")
+        changed = rows.assign(score=score, validation=held_out)
+        return Results(changed, shipped.replicates_of(rows), shipped.run)
+
+    swept = Sweep([{"epochs": 1}, {"epochs": 2}], [results(90, 40), results(10, 41)])
+    assert swept.best == {"SpeNet": {"epochs": 2}}
+
+
+def test_a_large_profile_is_narrowed_to_its_main_rows():
+    stages = sweep("high_score", [0.5, 0.7], seeds=1, dry_run=True).stages
+    assert (stages.kind == "network").sum() == 4
+    with pytest.raises(FinetError, match="must be a list"):
+        sweep("high_score", 0.5)
+
+
+@pytest.mark.slow
+def test_the_guides_papermill_loop_gives_the_sweeps_scores(request, tmp_path, monkeypatch, capsys):
+    guides = request.config.rootpath / "nbs/guides"
+    monkeypatch.setenv("FINET_RUNS", str(tmp_path))
+    monkeypatch.chdir(guides)
+    cells, names = nbformat.read(guides / "sweep.ipynb", 4).cells, {"finet": finet}
+    exec(cells[1].source, names)
+    exec(re.search(r"```python(.*)```", cells[-1].source, re.DOTALL)[1], names)
+    printed = [float(line.split()[1]) for line in capsys.readouterr().out.splitlines()[-3:]]
+    expected = names["swept"].table().query("method == 'SpeFiNet BUCBAM-SS'").score
+    assert printed == pytest.approx(expected.tolist(), abs=1e-3)
