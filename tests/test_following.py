@@ -263,6 +263,9 @@ def test_a_sheet_keeps_its_three_columns_until_edits_go_through_a_shuffle():
     shuffle_within_classes(images)
     images.split()
     assert table(SHEET).finet_id.is_unique
+    table(SHEET).assign(finet_id="a note").to_csv(SHEET, index=False)
+    with pytest.raises(FinetError, match="'a note' is no finet_id"):
+        images.split()
 
 
 def test_a_sheet_with_ids_outlives_retouching_renamed_classes_and_copied_rows():

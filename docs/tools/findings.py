@@ -3,6 +3,7 @@
 import pandas as pd
 
 from finet import Results
+from finet.compare.evaluation import Evaluation, panels
 from finet.core.files import SHIPPED
 from finet.core.formats import Panel, panel_markdown
 from finet.methods.names import row_label
@@ -178,6 +179,17 @@ def search() -> str:
         scores = [", ".join(map(str, seeds[layer])) for layer in ("penultimate", "conv3")]
         rows.append([candidate, *scores])
     return _table(["Tried", "Penultimate layer", "conv3"], rows)
+
+
+def search_layers() -> str:
+    table = pd.read_csv(SHIPPED / "measured/search-layers.csv").drop(columns="seed")
+    means = table.groupby("candidate", sort=False).mean().map("{:.1f}".format).replace("nan", "")
+    header = ["", "Penultimate layer", "conv3", "Three layers", "Three layers, on unseen targets"]
+    return _table(header, means.reset_index().to_numpy().tolist())
+
+
+def backbones(panel: int) -> str:
+    return panel_markdown(panels(Evaluation(Results.load("backbones")))[panel])
 
 
 def sensitivity() -> str:

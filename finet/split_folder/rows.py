@@ -6,6 +6,7 @@
 __all__ = ['ID', 'COLUMNS', 'Row', 'id_of', 'read_rows', 'has_id_column', 'is_clearly_better', 'with_ids']
 
 # %% ../../nbs/lib/split_folder/rows.ipynb #3d0b12e8
+import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -42,6 +43,8 @@ def read_rows(sheet: Path, known: Collection[str], root: Path) -> list[Row]:
     find, rows = name_finder(known, root), []
     for line, cells in read_sheet(sheet, COLUMNS, optional=[ID]):
         path = find(cells["path"]) or plain_text(plain_path(cells["path"]))
+        if not re.fullmatch(r"(i[0-9a-f]{12}|earlier)?", cells[ID].lower()):
+            raise FinetError(f"{sheet}, line {line}: {cells[ID]!r} is no {ID}. Empty that cell.")
         rows.append(Row(line, path, cells["class"], plain_label(cells["finer"]), cells[ID].lower()))
     return rows
 
