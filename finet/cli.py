@@ -40,7 +40,8 @@ def _given(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
 
 _NOT_PARAMETERS = {
     *("images", "labels", "splitters", "own_methods", "datasets", "transform", "loss"),
-    *("hold_out", "predictions", "export"),
+    *("hold_out", "predictions", "export", "backbones", "layers", "fetch", "dry_run"),
+    *("parameter", "values"),
 }
 
 
@@ -112,6 +113,7 @@ def _report(args: argparse.Namespace) -> None:
     if any(SETTING in each.profile.settings and "datasets" not in each.run for each in runs):
         if len(runs) > 1:
             raise FinetError("Evaluations are not joined. Give all their backbones to one command.")
+        runs[0].save(args.out)  # which keeps any other run that is there
         save_evaluation(Evaluation(runs[0]), args.out)
         print(f"{Evaluation(runs[0])}\n\nThe tables and the radar plot are in {args.out}")
         return
@@ -143,8 +145,8 @@ def _evaluate(args: argparse.Namespace) -> None:
     from finet.compare.evaluate import evaluate
 
     parameters = _given(args, "data", "profile", "device", "skip_damaged", "out")
-    if "network" in parameters:
-        raise FinetError("network is not a parameter of `finet evaluate`: name it as a BACKBONE.")
+    for name in parameters.keys() & {"network", "targets"}:
+        raise FinetError(f"{name} is not a parameter of `finet evaluate`. See its --help.")
     options = {"layers": args.layers, "fetch": args.fetch}
     print(evaluate(args.backbones, args.targets, **options | parameters))
     print(f"\nThe scores, tables and radar plot are in {args.out or 'runs/evaluate'}")

@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from miniatures import class_folders
 from torch import nn
 
-from finet import Results, Study, evaluate, universality
+from finet import FinetError, FinetWarning, Results, Study, evaluate, universality
 from finet.compare import layers as module
 from finet.compare.evaluation import Evaluation
 
@@ -89,6 +90,7 @@ def test_a_layer_is_chosen_without_the_test_images(vit):
         (["VIT", "--targets", "others", "others/train"], "no test images"),
         (["VIT", "--targets", "others", "-p", "epochs", 3], "Unknown parameter"),
         (["VIT", "--targets", "others", "-p", "image_size", "big"], "big"),
+        (["VIT", "-p", "targets", "others"], "is not a parameter"),
         (["VIT"], "at least one target"),
     ],
 )
@@ -102,3 +104,25 @@ def test_universality_takes_finets_own_tables():
     table = Results.load("mini").table()
     assert universality(table).avg.equals(table.avg)
     assert universality(table).equals(universality(table.drop(columns=["avg", "seeds"])))
+
+
+def test_a_target_without_a_hold_out_leaves_the_choice_to_the_others(vit):
+    for part in ("train", "test"):
+        class_folders(Path("few", part), "ab", 1)
+    results = evaluate([vit], ["others", "few"], "out", layers=True, image_size=32).results
+    assert results.scores.validation[1::2].isna().all()
+    results.scores.loc[::2, "validation"] = [1, 2, 9, 3]
+    assert Evaluation(results).chosen[vit] == results.scores.method[4]
+
+
+def test_a_module_that_gives_no_features_is_pointed_out():
+    with pytest.raises(FinetError, match="one vector for each image"):
+        evaluate(nn.Conv2d(3, 4, 3), ["others"], "out", image_size=8)
+    with pytest.warns(FinetWarning, match="If it is a classifier"):
+        evaluate(nn.Sequential(nn.Flatten(), nn.Linear(192, 3)), ["others"], "out", image_size=8)
+
+
+def test_a_report_keeps_the_evaluation_that_was_in_its_folder(command):
+    evaluate({"mine ": nn.Flatten()}, ["others"], "out", image_size=4)
+    command("report", "backbones", "--out", "out")
+    assert Results.load(next(Path("out/variants").iterdir())).methods("evaluate") == ["mine"]

@@ -58,6 +58,7 @@ def test_a_grid_leaves_the_folders_run_as_it_is(run, tiny):
         (["epochs", 2], "from 2 to"),
         (["epochs", 2, "2.0"], "give the same"),
         (["high_score", 0.5, 0.7], "give the same"),
+        (["epochs", 1, 2, "-p", "steps", 3], "takes the place of epochs"),
         (["seeds", 1, 2], "cannot be swept"),
         (["epochs", 2, 3, "-p", "epochs", 4], "both swept and fixed"),
         (["epochs", 2, 3, "--by", "flip"], "from 2 to"),
@@ -65,6 +66,12 @@ def test_a_grid_leaves_the_folders_run_as_it_is(run, tiny):
 )
 def test_a_wrong_name_or_value_is_refused_before_any_work(run, words, message):
     assert message in run(*words, status=2) and not list(Path().glob("out/stages/*"))
+
+
+def test_a_value_that_fails_is_named(run):
+    assert "With learning_rate = 1e+30: The loss became NaN" in run(
+        "learning_rate", 0.1, 1e30, status=2
+    )
 
 
 def test_the_best_value_is_chosen_without_the_test_images():

@@ -7,15 +7,19 @@ __all__ = ['Candidate', 'candidates']
 
 # %% ../../nbs/lib/compare/candidates.ipynb #e6d05d2f
 import os
+import warnings
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
-from ..core.errors import FinetError
+from ..core.errors import FinetError, FinetWarning
 from ..core.store import Store
+from ..datasets.names import plain_label
 from ..datasets.supplied import is_path
 from ..nets.architectures import OWN, Architecture, Factory, around_backbone, build_network
 from ..nets.custom_parts import OwnCode
@@ -46,9 +50,27 @@ class Candidate(Network):
         return self.network
 
 
+def _check_output(module: nn.Module, size: int) -> None:
+    name, copy = type(module).__name__, deepcopy(module).cpu().eval()
+    try:
+        with torch.no_grad():
+            output = copy(torch.zeros(2, 3, size, size))
+    except RuntimeError as error:
+        raise FinetError(f"{name} cannot take images of {size} pixels: {error}") from error
+    if not isinstance(output, torch.Tensor) or output.ndim != 2:
+        found = tuple(output.shape) if isinstance(output, torch.Tensor) else type(output).__name__
+        remedy = "Add pooling to it. Give a Hugging Face model by its name or its folder."
+        raise FinetError(f"{name} must give one vector for each image, and gave {found}. {remedy}")
+    last = [part for part in copy.modules() if list(part.parameters(recurse=False))][-1:]
+    if last and isinstance(last[0], nn.Linear) and last[0].out_features == output.shape[1]:
+        fault = f"{name} ends in a linear layer, whose {output.shape[1]} outputs are the features"
+        warnings.warn(f"{fault}. If it is a classifier, make it nn.Identity().", FinetWarning, 4)
+
+
 def _from_module(module: nn.Module, image_size: int | None) -> Candidate:
-    size = image_size or 224
+    size = 224 if image_size is None else image_size
     architecture = Architecture.parse({"name": OWN, "size": size, "crop": size, "squash": False})
+    _check_output(module, architecture.crop)
     stage = Network(type(module).__name__, architecture, 0, OwnCode(around_backbone(module)))
     with seeded(0):
         network = build_network(architecture, 2, stage.own.network).eval()
@@ -102,7 +124,9 @@ def candidates(
             raise FinetError("Two backbones have the same name. Pass a dict, with a name for each.")
     if not backbones or any("@" in str(name) for name in backbones):
         raise FinetError("Name at least one backbone, with no @. For its layers, give --layers.")
-    rows = {str(name): _members(given) for name, given in backbones.items()}
+    rows = {plain_label(str(name)): _members(given) for name, given in backbones.items()}
+    if len(rows) < len(backbones) or not all(name and members for name, members in rows.items()):
+        raise FinetError("Each backbone needs a name of its own, and at least one network.")
     loaded = {}
     for member in dict.fromkeys(member for members in rows.values() for member in members):
         found = (

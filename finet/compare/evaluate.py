@@ -144,6 +144,7 @@ def evaluate(
 
     backbones: a list, or a dict by name. The first is the reference. Each is a name or folder as
         for `split_images`, "architecture=checkpoint", an nn.Module, or "A+B" or a tuple to fuse.
+        A module gets ImageNet's normalisation, and its output is its features.
     targets: built-in names and paths; or a dict by name of paths or of images with a test part.
     layers: also read three earlier layers, and choose a layer on the probes' hold-outs.
     image_size: for all backbones. By default each has its own, and a module has 224.

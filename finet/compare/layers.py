@@ -33,24 +33,41 @@ def _weighted(module: nn.Module) -> int:
     return sum(isinstance(part, nn.Conv2d | nn.Linear) for part in module.modules())
 
 
-def earlier_layers(network: nn.Module, crop: int) -> list[str]:
-    """The blocks that end nearest to a half, three quarters and all of the network's depth."""
-    ends: dict[str, int] = {}  # the depth at which each module that gives a map has ended
-    ran = []
+def _trace(network: nn.Module, crop: int) -> tuple[dict[str, int], set[str]]:
+    """The depth at which each module gives a map, and the modules whose map another one takes."""
+    ends: dict[str, int] = {}
+    outputs: dict[str, Tensor] = {}
+    taken: set[str] = set()
+    ran: list[bool] = []
 
-    def note(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
+    def entering(module: nn.Module, inputs: tuple, named: dict) -> None:
+        given = [*inputs, *named.values()]
+        taken.update(
+            name for name, output in outputs.items() if any(output is each for each in given)
+        )
+
+    def leaving(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
         ran.append(isinstance(module, nn.Conv2d | nn.Linear))
         if getattr(_array_of(output), "ndim", 0) in (3, 4):
-            ends[name] = sum(ran)
+            ends[name], outputs[name] = sum(ran), _array_of(output)
 
     with ExitStack() as hooks, torch.no_grad():
         for name, module in network.named_modules():
-            hooks.enter_context(module.register_forward_hook(partial(note, name)))
+            hooks.enter_context(module.register_forward_pre_hook(entering, with_kwargs=True))
+            hooks.enter_context(module.register_forward_hook(partial(leaving, name)))
         network.eval()(torch.zeros(2, 3, crop, crop))
+    return ends, taken
+
+
+def earlier_layers(network: nn.Module, crop: int) -> list[str]:
+    """The blocks that end nearest to a half, three quarters and all of the network's depth."""
+    ends, taken = _trace(network, crop)
     deepest = max(ends.values(), default=0)
-    small = [
-        name for name in ends if 0 < _weighted(network.get_submodule(name)) <= max(1, deepest / 4)
-    ]
+    sizes = {name: _weighted(network.get_submodule(name)) for name in ends}
+    whole = [name for name in ends if sizes[name] and name in taken]
+    parents = {name.rpartition(".")[0] for name in whole}
+    small = [name for name in whole if sizes[name] <= deepest / 4 or name not in parents]
+    small = [name for name in small if sizes[name] <= max(1, deepest / 2)]
     blocks = [name for name in small if not any(name.startswith(f"{outer}.") for outer in small)]
     nearest = [
         min(blocks, key=lambda name: abs(ends[name] - share * deepest))

@@ -6,7 +6,6 @@
 __all__ = ['SWEEP', 'sweep']
 
 # %% ../../nbs/lib/compare/sweep.ipynb #6b6e6a5c
-import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import product
@@ -23,6 +22,7 @@ from ..core.progress import say
 from ..core.sheets import table_bytes, write_table
 from ..methods.names import ROWS, in_both_families
 from ..report.style import FIGURES
+from ..results.results import Results
 from ..study.collect import measure
 from ..study.downloads import fetch_missing
 from ..study.plan import Plan, plan
@@ -42,14 +42,17 @@ _SWEPT = [
 
 def _typed(value: Any) -> Any:
     """A number that was typed as text becomes a number."""
-    with suppress(ValueError):
-        return json.loads(value) if isinstance(value, str) else value
-    return value
+    for kind in (int, float) if isinstance(value, str) else ():
+        with suppress(ValueError):
+            return kind(value)
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _points(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> list[Point]:
     if len(grid) not in (1, 2):
         raise FinetError("A sweep takes one parameter, or two as a grid.")
+    if "epochs" in grid and ("steps" in grid or fixed.get("steps")):
+        raise FinetError("steps takes the place of epochs. Leave one out.")
     lists = []
     for name, values in grid.items():
         if name in TABLE and name not in _SWEPT:
@@ -60,7 +63,7 @@ def _points(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> list[Point]:
             raise FinetError(f"{name} is both swept and fixed. Leave one out.")
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise FinetError(f"The values of {name} must be a list, not {values!r}.")
-        lists.append([_typed(v.item() if hasattr(v, "item") else v) for v in values])
+        lists.append(list(map(_typed, values)))
     points = [dict(zip(grid, values, strict=True)) for values in product(*lists)]
     if not 2 <= len(points) <= _MOST_POINTS:
         raise FinetError(f"A sweep takes from 2 to {_MOST_POINTS} values, not {len(points)}.")
@@ -88,7 +91,8 @@ def _check_differ(points: list[Point], studies: list[Study]) -> None:
         if twin is not point:
             same = [f"{n} = {twin[n]} and {point[n]}" for n in point if twin[n] != point[n]]
             methods = listing(dict.fromkeys(str(trial.method) for trial in study.trials))
-            raise FinetError(f"{listing(same) or 'Two equal values'} give the same {methods}.")
+            fault = f"{listing(same) or 'Two equal values'} give the same {methods}"
+            raise FinetError(f"{fault}. Leave one out, or run a method that depends on it.")
 
 
 def _save(swept: Sweep, out: Path) -> None:
@@ -102,6 +106,25 @@ def _save(swept: Sweep, out: Path) -> None:
     write_table(out / SWEEP, table)
     swept.figure().save(out)
     say(f"Wrote {out / SWEEP} and {out / FIGURES / 'sweep.png'}")
+
+# %% ../../nbs/lib/compare/sweep.ipynb #782dd3f1
+def _label(point: Point, name: str, points: list[Point]) -> Any:
+    value = point[name]
+    if callable(value):
+        place = list(dict.fromkeys(id(each[name]) for each in points)).index(id(value))
+        return f"{place + 1}: {getattr(value, '__name__', type(value).__name__)}"
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def _measured(label: Point, study: Study) -> Results:
+    values = " and ".join(f"{name} = {value}" for name, value in label.items())
+    say(f"With {values}:")
+    try:
+        return measure(study)
+    except FinetError as error:
+        raise FinetError(
+            f"With {values}: {error} Finished work is kept for the next try."
+        ) from error
 
 # %% ../../nbs/lib/compare/sweep.ipynb #2801a9f2
 def sweep(
@@ -138,12 +161,7 @@ def sweep(
     first = studies[0]
     reserve(first.out, [SWEEP, FIGURES])
     say(describe_device(first.device))
-    first.compute(stage for study in studies for stage in study.stages())
-    labels = [{name: _label(value) for name, value in point.items()} for point in points]
-    swept = Sweep(labels, list(map(measure, studies)))
+    labels = [{name: _label(point, name, points) for name in point} for point in points]
+    swept = Sweep(labels, list(map(_measured, labels, studies)))
     _save(swept, first.out)
     return swept
-
-
-def _label(value: Any) -> Any:
-    return value if isinstance(value, str | int | float) else getattr(value, "__name__", str(value))

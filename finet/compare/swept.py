@@ -31,9 +31,7 @@ def _summary_rows(point: Point, results: Results) -> list[dict[str, Any]]:
     for method in results.methods(setting):
         sample = results.average(setting, method, targets)
         margin = (sample - rival).estimate() if method != _RIVAL else Sample({}).estimate()
-        held_out = results.by_seed(setting, method, targets, "validation").mean(
-            axis=None, skipna=False
-        )
+        held_out = results.by_seed(setting, method, targets, "validation").mean(axis=None)
         score = dict(zip(["score", "low", "high", "seeds"], sample.estimate(), strict=True))
         over = dict(zip(["over_ensemble", "over_low", "over_high"], margin[:3], strict=True))
         rows.append(point | {"method": method} | score | over | {"hold_out": held_out})
@@ -151,5 +149,5 @@ def _best_lines(sweep: Sweep) -> list[str]:
         values = " and ".join(f"{name} = {value}" for name, value in point.items())
         lines.append(f"On the hold-outs, {method} is best with {values}.")
     return lines or [
-        "No best value is named, as no hold-out score varies. Those need two values of probe_c."
+        "No best value is named, as no hold-out score varies. A probe with only one C has none."
     ]

@@ -153,7 +153,8 @@ def _best_on_hold_outs(
     results: Results, setting: str | None, methods: list[str], targets: Sequence[str]
 ) -> str | None:
     held_out = {name: results.by_seed(setting, name, targets, "validation") for name in methods}
-    means = {name: table.mean(axis=1, skipna=False) for name, table in held_out.items()}
+    judged = [t for t in targets if any(table[t].notna().any() for table in held_out.values())]
+    means = {name: table[judged].mean(axis=1, skipna=False) for name, table in held_out.items()}
     shared = pd.DataFrame(means).dropna()
     return None if shared.empty else str(shared.mean().idxmax())
 
