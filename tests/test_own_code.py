@@ -31,8 +31,8 @@ SOURCES = {
 def test_an_edit_changes_the_fingerprint_and_a_new_import_does_not(kind, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.delitem(sys.modules, "mine", raising=False)  # a plug-in of another test
     (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/__init__.py").touch()  # or another test's mine.py would come first
 
     def fingerprint(value):
         (tmp_path / "mine/helper.py").write_text(f"VALUE = {value}")

@@ -172,7 +172,8 @@ def _targets_to_add(value: Any) -> list[Any]:
     pieces = str(value).split(",")
     for end in range(len(pieces), 0, -1):
         run = ",".join(pieces[:end]).strip()
-        if any(os.path.exists(os.path.expanduser(text)) for text in (run, run.partition("=")[2])):
+        paths = [run, run.partition("=")[2]] if "=" in pieces[0] else [run]
+        if any(os.path.exists(os.path.expanduser(text)) for text in paths):
             break
     first = [run] if end > 1 else as_list(run)
     return first + (_targets_to_add(",".join(pieces[end:])) if pieces[end:] else [])
