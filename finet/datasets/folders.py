@@ -10,6 +10,7 @@ import os
 import re
 import warnings
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..core.errors import FinetError, FinetWarning, MissingData, listing
@@ -28,7 +29,7 @@ _SYSTEM = {
 }
 
 # %% ../../nbs/lib/datasets/folders.ipynb #ff75eebb
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
         visible = [
             entry
@@ -55,27 +56,41 @@ def is_image_file(path: Path) -> bool:
     return extension in EXTENSIONS if extension else path.is_file() and is_image(path)
 
 
-def image_names(
-    folder: Path,
-    nested: bool = True,
-    others: list[str] | None = None,
-    _above: frozenset[Path] = frozenset(),
-) -> list[str]:
-    """The images under `folder`, as relative paths. Other files' names are added to `others`.
-
-    Links are followed, except back to a folder above.
-    """
-    above, names = _above | {folder.resolve(), *folder.resolve().parents}, []
+def _walk(
+    folder: str, real: str, above: frozenset[str], nested: bool, others: list[str]
+) -> Iterator[str]:
+    """`real` is the folder's path without links, and `above` has those of the folders above it."""
     for entry in _entries(folder):
         if not entry.is_dir():
             if _extension(entry.name) in EXTENSIONS or is_image_file(Path(entry.path)):
-                names.append(entry.name)
-            elif others is not None:
+                yield entry.name
+            else:
                 others.append(entry.name)
-        elif nested and Path(entry.path).resolve() not in above:
-            inside = image_names(Path(entry.path), True, others, above)
-            names += [f"{entry.name}/{name}" for name in inside]
-    return names
+        elif nested:
+            is_link = entry.is_symlink() or os.name == "nt"  # where a junction is one too
+            inner = os.path.realpath(entry) if is_link else os.path.join(real, entry.name)
+            if inner not in above:
+                closed = above | (_with_parents(inner) if is_link else {inner})
+                yield from (
+                    f"{entry.name}/{name}"
+                    for name in _walk(entry.path, inner, closed, True, others)
+                )
+
+
+def _with_parents(real: str) -> frozenset[str]:
+    return frozenset({real, *map(str, Path(real).parents)})
+
+
+def image_names(
+    folder: Path, nested: bool = True, others: list[str] | None = None, root: Path | None = None
+) -> list[str]:
+    """The images under `folder`, as relative paths. Other files' names are added to `others`.
+
+    Links are followed, except back to a folder above, or to `root`.
+    """
+    real = os.path.realpath(folder)
+    above = _with_parents(real) | {os.path.realpath(root or folder)}
+    return list(_walk(str(folder), real, above, nested, [] if others is None else others))
 
 # %% ../../nbs/lib/datasets/folders.ipynb #f69808ca
 def passed_over(others: list[str]) -> str:
@@ -97,10 +112,7 @@ def read_class_folders(
     """The images of `root`, labelled by the top-level folder that each is in."""
     if not root.is_dir():
         raise MissingData(f"{root} is not a folder.")
-    found = {
-        name: image_names(root / name, nested, others, frozenset({root.resolve()}))
-        for name in subfolders(root)
-    }
+    found = {name: image_names(root / name, nested, others, root) for name in subfolders(root)}
     if not found:
         raise FinetError(
             f"{root} has no class folders. "

@@ -21,11 +21,17 @@ def data_uri(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
+_PAGES = Environment(
+    loader=FileSystemLoader(SHIPPED / "templates"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+)
+
+
 def render_page(template: str, **values: Any) -> str:
     """One of the shipped templates, filled."""
-    loader = FileSystemLoader(SHIPPED / "templates")
-    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    return pages.get_template(template).render(values)
+    return _PAGES.get_template(template).render(values)
 
 
 def write_page(path: Path, template: str, **values: Any) -> Path:
