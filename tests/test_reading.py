@@ -105,6 +105,11 @@ def test_the_site_keeps_a_notebooks_words_and_code(tools, tmp_path):
     assert "def fuse" in text and "#|" not in text
 
 
+def test_every_notebook_can_be_staged_for_the_site(tools, tmp_path):
+    tools("website").stage(tmp_path / "site")
+    assert (tmp_path / "site/nbs/guides/colab/tiny.ipynb").exists()
+
+
 def test_every_public_name_has_an_example_that_uses_it(tools):
     from api import examples
 

@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 import threading
+import zipfile
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -71,8 +72,12 @@ def publish(item, root, folder):
     if file.suffix == ".mat":
         return shutil.copy(root / item.name, file)
     inside = root.name if item.into == ".." else item.provides
-    form = "zip" if file.suffix == ".zip" else "gztar"
-    return shutil.move(shutil.make_archive(file, form, (root / item.into).resolve(), inside), file)
+    base = (root / item.into).resolve()
+    if file.suffix != ".zip":
+        return shutil.move(shutil.make_archive(file, "gztar", base, inside), file)
+    with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+        for path in (base / inside).rglob("*"):
+            archive.write(path, path.relative_to(base))
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import yaml
 from fastcore.nbio import mk_cell, read_nb, write_nb
+from IPython.core.inputtransformer2 import TransformerManager
 from links import broken_links
 from nbdev.frontmatter import FrontmatterProc
 from nbdev.process import NBProcessor
@@ -33,7 +34,8 @@ _WAY_BACK = '<p><a href="../docs/findings.html">Back to the findings and the man
 
 
 def _is_long_list_of_imports(source: str) -> bool:
-    imports = [isinstance(line, ast.Import | ast.ImportFrom) for line in ast.parse(source).body]
+    lines = ast.parse(TransformerManager().transform_cell(source)).body  # which may run a command
+    imports = [isinstance(line, ast.Import | ast.ImportFrom) for line in lines]
     return len(imports) > 3 and all(imports)
 
 
