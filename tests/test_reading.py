@@ -106,7 +106,9 @@ def test_the_site_keeps_a_notebooks_words_and_code(tools, tmp_path):
 
 
 def test_every_notebook_can_be_staged_for_the_site(tools, tmp_path):
-    tools("website").stage(tmp_path / "site")
+    from website import stage
+
+    stage(tmp_path / "site")
     assert (tmp_path / "site/nbs/guides/colab/tiny.ipynb").exists()
 
 
