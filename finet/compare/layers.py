@@ -66,7 +66,8 @@ def earlier_layers(network: nn.Module, crop: int) -> list[str]:
     sizes = {name: _weighted(network.get_submodule(name)) for name in ends}
     whole = [name for name in ends if sizes[name] and name in taken]
     parents = {name.rpartition(".")[0] for name in whole}
-    small = [name for name in whole if sizes[name] <= deepest / 4 or name not in parents]
+    quarter = max(1, deepest / 4)
+    small = [name for name in whole if sizes[name] <= quarter or name not in parents]
     small = [name for name in small if sizes[name] <= max(1, deepest / 2)]
     blocks = [name for name in small if not any(name.startswith(f"{outer}.") for outer in small)]
     nearest = [
