@@ -16,7 +16,11 @@ setup(
     license_expression=settings["license"],
     python_requires=f">={settings['min_python']}",
     install_requires=settings["requirements"].split(),
-    extras_require={"dev": settings["dev_requirements"].split()},
+    extras_require={
+        "onnx": settings["onnx_requirements"].split(),
+        "dev": settings["dev_requirements"].split() + settings["onnx_requirements"].split(),
+        "bench": settings["bench_requirements"].split(),
+    },
     packages=[*find_packages(include=["finet", "finet.*"]), "finet_data", "finet_experiments"],
     package_dir={"finet": "finet", "finet_data": "data", "finet_experiments": "nbs/experiments"},
     package_data={
@@ -26,6 +30,7 @@ setup(
             "*/*.html",
             "*/*.css",
             "*/*.js",
+            "templates/predict.py",
             "*/*.txt",
             "measured/*/*",
         ],

@@ -18,7 +18,7 @@ DEFAULT = [
     "training",
     "waiting",
 ]
-ON_REQUEST = ["evaluate", "memory", "subclasses", "suspects"]
+ON_REQUEST = ["evaluate", "memory", "subclasses", "suspects", "weak", "fit"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

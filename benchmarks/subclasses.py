@@ -1,29 +1,42 @@
 """How well `finet split` finds true subclasses, beside other ways to choose their number.
 
-Real classes are pooled at random into coarse classes of 2 to 8. The defaults were chosen on
-Caltech-101, Flowers-102 and Food-101, so this uses Tiny-ImageNet and CUB, from the data folder.
+Real classes are pooled into coarse classes. The defaults were chosen on other photographs, so this
+uses Tiny-ImageNet's first 24 classes and CUB, from the data folder. EVoC needs the extra `bench`.
 """
 
 import warnings
+from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
+from evoc import EVoC
 from sklearn.cluster import HDBSCAN, KMeans
 from sklearn.metrics import adjusted_mutual_info_score
 
 from benchmarks.common import Lines, isolated, timed
-from benchmarks.pools import BIRDS, OBJECTS, Photographs, pool
-from finet import GraphSplit, KMeansSplit, PerClass
-from finet.nets.hub import DEFAULT_BACKBONE, RESNET
+from benchmarks.pools import (
+    BIRDS,
+    MANY,
+    OBJECTS,
+    SMALL_BIRDS,
+    SMALL_OBJECTS,
+    families,
+    first,
+    is_found,
+    pool,
+)
+from finet import GraphSplit, KMeansSplit, PerClass, TreeSplit
+from finet.nets.hub import RESNET
 from finet.split.registry import splitter_named
 
-MANY = Photographs("TINY", 6, 500)
 POOLINGS = 10
 SPLITTERS = {
+    "Tree": TreeSplit(random_state=0),
     "Graph": GraphSplit(random_state=0),
-    "BUCBAM-Coarse": splitter_named("BUCBAM-Coarse").set_params(random_state=0),
-    "k-means, silhouette": KMeansSplit("silhouette", random_state=0),
+    "EVoC": PerClass(EVoC(random_state=0)),
     "HDBSCAN": PerClass(HDBSCAN(copy=True)),
+    "k-means, silhouette": KMeansSplit("silhouette", random_state=0),
+    "BUCBAM-Coarse": splitter_named("BUCBAM-Coarse").set_params(random_state=0),
 }
 TOLD = "k-means, told K"
 
@@ -33,13 +46,13 @@ def _split(name: str, x: np.ndarray, classes: np.ndarray) -> np.ndarray:
         return SPLITTERS[name].fit_predict(x, classes)
 
 
-def _recovery(x: np.ndarray, truth: np.ndarray) -> Lines:
-    """Within each coarse class: the AMI, and the error in the number of subclasses."""
+def _recovery(x: np.ndarray, truth: np.ndarray, poolings: list[np.ndarray]) -> Lines:
+    """Within each class that hides subclasses: the AMI, and the error in their number."""
     scores: dict[str, list[tuple[float, int]]] = {}
-    for seed in range(POOLINGS):
-        coarse = pool(truth.max() + 1, seed)[truth]
+    for pooling in poolings:
+        coarse = pooling[truth]
         found = {name: _split(name, x, coarse) for name in SPLITTERS}
-        for label in np.unique(coarse):
+        for label in np.flatnonzero(np.bincount(pooling) > 1):
             rows = coarse == label
             count = len(set(truth[rows]))
             parts = {name: labels[rows] for name, labels in found.items()}
@@ -64,26 +77,20 @@ def _left_whole(x: np.ndarray, truth: np.ndarray) -> str:
 
 
 def _small_groups(x: np.ndarray, truth: np.ndarray, size: int) -> str:
-    """For each two classes, `size` images of which 5% are the second's.
-
-    They count as found if one finer class holds most of them, and mostly them.
-    """
+    """For each two classes, `size` images of which 5% are the second's."""
     pairs = list(permutations(np.unique(truth), 2))
     is_rare = np.arange(size) >= size - size // 20
     parts = [
         [x[truth == common][: (~is_rare).sum()], x[truth == rare][: is_rare.sum()]]
         for common, rare in pairs
     ]
-    features, classes = (
-        np.vstack([np.vstack(part) for part in parts]),
-        np.repeat(np.arange(len(pairs)), size),
-    )
+    features = np.vstack([np.vstack(part) for part in parts])
+    classes = np.repeat(np.arange(len(pairs)), size)
     counts = []
     for name in SPLITTERS:
         found = 0
         for labels in _split(name, features, classes).reshape(len(pairs), size):
-            group = labels == np.bincount(labels[is_rare]).argmax()
-            found += group[is_rare].mean() > 0.5 and is_rare[group].mean() > 0.5
+            found += is_found(labels == np.bincount(labels[is_rare]).argmax(), is_rare)
         counts.append(f"{name} {found}")
     return f"  5% of {size} found, of {len(pairs)}: {'; '.join(counts)}"
 
@@ -99,26 +106,31 @@ def _one_large_class(name: str, count: int) -> tuple[float, float, int]:
 def _cost(count: int) -> Lines:
     yield f"One class of {count:,} x 384, generated with 8 groups", True
     peer = "k-means, silhouette"
-    runs = {name: isolated(_one_large_class, name, count) for name in ("Graph", peer)}
+    runs = {name: isolated(_one_large_class, name, count) for name in ("Tree", peer)}
     for name, ((seconds, ami, groups), memory) in runs.items():
         speed = f"{seconds:.1f} s, {runs[peer][0][0] / seconds:.1f}x the silhouette"
         yield f"  {name:20} {speed}; {groups} groups, AMI {ami:.2f}; peak {memory:.1f} GB", True
 
 
 def run(device: str) -> Lines:
-    for photographs, sizes, backbone in [
-        (OBJECTS, (20, 60), DEFAULT_BACKBONE),
-        (BIRDS, (30,), DEFAULT_BACKBONE),
-        (MANY, (500,), DEFAULT_BACKBONE),
-        (OBJECTS, (60,), RESNET),
-        (BIRDS, (30,), RESNET),
+    for photographs, sizes in [
+        (OBJECTS, (20, 60)),
+        (MANY, (300,)),
+        (BIRDS, (30,)),
+        (SMALL_OBJECTS, (20, 60, 300)),
+        (replace(OBJECTS, backbone=RESNET), (60,)),
     ]:
-        x, truth = photographs.features(device, backbone)
+        x, truth = photographs.features(device)
+        poolings = [pool(photographs.classes, seed) for seed in range(POOLINGS)]
         for each in sizes:
-            rows = np.hstack([np.flatnonzero(truth == label)[:each] for label in np.unique(truth)])
-            yield f"{photographs.dataset}, {each} images a subclass, {backbone}", True
-            yield from _recovery(x[rows], truth[rows])
+            rows = first(truth, each)
+            yield f"{photographs}, {each} images a subclass", True
+            yield from _recovery(x[rows], truth[rows], poolings)
             yield _left_whole(x[rows], truth[rows]), True
         if photographs == MANY:
-            yield from ((_small_groups(x, truth, size), True) for size in (100, 200, 500))
+            yield from ((_small_groups(x, truth, size), True) for size in (100, 300))
+    x, truth = SMALL_BIRDS.features(device)
+    yield f"{SMALL_BIRDS}, pooled by family", True
+    yield from _recovery(x, truth, [families(SMALL_BIRDS.images().classes)])
+    yield _left_whole(x, truth), True
     yield from _cost(50_000)

@@ -17,7 +17,10 @@ if _TYPE_CHECKING:
     from finet.core.errors import FinetError, FinetWarning
     from finet.datasets.hierarchy import Hierarchy
     from finet.models.embed import embed_images
+    from finet.models.export import export_model
+    from finet.models.fit import fit_classifier
     from finet.models.loading import load_classifier, load_model
+    from finet.models.predict import predict_images
     from finet.models.train import train_images
     from finet.pipeline.pipeline import Pipeline
     from finet.report.report import write_report
@@ -27,10 +30,12 @@ if _TYPE_CHECKING:
     from finet.split.kmeans import KMeansSplit
     from finet.split.per_class import PerClass
     from finet.split.rivals import AffinitySplit, MeanShiftSplit, RandomSplit, SpectralSplit
+    from finet.split.tree import TreeSplit
     from finet.study.example import Example
     from finet.study.study import Study
     from finet.study.variants import list_runs
     from finet.subgroups.assign import assign_images
+    from finet.subgroups.score import score_predictions
     from finet.subgroups.split import split_images
     from finet.transfer.fusion import fuse
     from finet.transfer.probe import LinearProbe

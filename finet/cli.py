@@ -41,7 +41,7 @@ def _given(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
 _NOT_PARAMETERS = {
     *("images", "labels", "splitters", "own_methods", "datasets", "transform", "loss"),
     *("hold_out", "predictions", "export", "backbones", "layers", "fetch", "dry_run"),
-    *("parameter", "values"),
+    *("parameter", "values", "review"),
 }
 
 
@@ -195,7 +195,7 @@ def _split(args: argparse.Namespace) -> None:
     from finet.subgroups.gallery import GALLERY
     from finet.subgroups.split import split_images
 
-    flags = ("splitter", "backbone", "weights", "features", "predictions", "export")
+    flags = ("splitter", "backbone", "weights", "features", "predictions", "review", "export")
     parameters = _own_parameters(args, *flags)
     if "network" in parameters:
         raise FinetError("network is not a parameter of `finet split`: give it as --backbone.")
@@ -208,15 +208,20 @@ def _split(args: argparse.Namespace) -> None:
 def _assign(args: argparse.Namespace) -> None:
     from finet.subgroups.assign import assign_images
 
-    table = assign_images(args.images, args.split, args.out, **_own_parameters(args, "features"))
-    print(f"Placed {len(table):,} images, of which {table.novel.sum():,} fit no finer class well.")
+    options = _own_parameters(args, "features", "false_alarms")
+    table = assign_images(args.images, args.split, args.out, **options)
+    novel, expected = table.novel.sum(), args.false_alarms * len(table)
+    print(f"Placed {len(table):,} images, of which {novel:,} are novel.")
+    print(f"About {expected:,.0f} would be called so by chance.")
+    for number, group in table[table.new_group > 0].groupby("new_group"):
+        print(f"New group {number}: {len(group):,} images, such as {group.path.iloc[0]}.")
     print(f"Wrote {args.out}")
 
 
 def _train(args: argparse.Namespace) -> None:
     from finet.models.train import train_and_compare
 
-    parameters = _own_parameters(args, "network", "finer_classes", "hold_out")
+    parameters = _own_parameters(args, "network", "finer_classes", "hold_out", "balanced")
     table, helped = train_and_compare(args.images, args.out, args.labels, **parameters)
     print(table.dropna(axis=1, how="all").to_string(index=False, float_format="{:.1f}".format))
     print(f"\n{helped}\n")
@@ -230,6 +235,38 @@ def _embed(args: argparse.Namespace) -> None:
     choices = _own_parameters(args, "method", "setting", "seed")
     rows, width = embed_images(args.images, args.run, args.out, **choices)
     print(f"Wrote {rows} x {width} features to {args.out}")
+
+# %% ../nbs/lib/cli.ipynb #676e8983
+def _fit(args: argparse.Namespace) -> None:
+    from finet.models.fit import fit_classifier
+
+    print(fit_classifier(args.split, args.out, args.test, **_own_parameters(args, "features")))
+    model = shlex.quote(str(args.out))
+    print(f"\nUse it with: finet predict IMAGES --model {model} --out predictions.csv")
+
+
+def _score(args: argparse.Namespace) -> None:
+    from finet.subgroups.score import score_predictions
+
+    options = _own_parameters(args, "features")
+    print(score_predictions(args.images, args.split, args.predictions, args.out, **options))
+    print(f"\nThe tables and the plot are in {args.out}")
+
+
+def _predict(args: argparse.Namespace) -> None:
+    from finet.models.predict import predict_images
+
+    options = _own_parameters(args, "features", "method")
+    table = predict_images(args.images, args.model, args.out, **options)
+    print(f"Wrote {len(table):,} predictions to {args.out}")
+
+
+def _export(args: argparse.Namespace) -> None:
+    from finet.models.export import SCRIPT, export_model
+
+    difference = export_model(args.model, args.out, method=args.method)
+    print(f"Wrote {args.out}. It agrees with torch to within {difference:.0e}.")
+    print(f"Use it with: python {shlex.quote(str(args.out / SCRIPT))} IMAGE")
 
 # %% ../nbs/lib/cli.ipynb #c60ffec7
 class _Parser(argparse.ArgumentParser):
@@ -283,6 +320,10 @@ def _add_any_images(parser: argparse.ArgumentParser) -> None:
     _add_columns(parser)
     _add_device(parser)
     _add_skip_damaged(parser)
+
+
+def _add_ready_features(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--features", help="ready features, for a split that was made from such")
 
 
 def _add_labelled_images(parser: argparse.ArgumentParser) -> None:
@@ -372,7 +413,7 @@ def _add_split_commands(commands: Any) -> None:
         commands, "split", _split, "find the finer classes in your images, and write a gallery"
     )
     _add_labelled_images(split)
-    text = "graph (default), bucbam, kmeans, random, spectral, affinity or meanshift"
+    text = "tree (default), graph, bucbam, kmeans, random, spectral, affinity or meanshift"
     split.add_argument("--splitter", help=text)
     text = (
         "a Hugging Face model (default: facebook/dinov2-small), a timm name, "
@@ -384,6 +425,8 @@ def _add_split_commands(commands: Any) -> None:
     split.add_argument("--features", help=text)
     text = "your model's path,prediction or path,correct: ranks the finer classes, worst first"
     split.add_argument("--predictions", metavar="FILE.csv", help=text)
+    text = "take in the names and decisions that you saved in the gallery"
+    split.add_argument("--review", metavar="FILE.json", help=text)
     text = "write a folder of links for each finer class"
     split.add_argument("--export", metavar="DIR", help=text)
     _add_parameters(split)
@@ -391,7 +434,9 @@ def _add_split_commands(commands: Any) -> None:
     assign = _command(commands, "assign", _assign, "put new images into a split's finer classes")
     assign.add_argument("--split", required=True, type=Path, help="the folder of `finet split`")
     assign.add_argument("--out", required=True, type=Path, help="the .csv file to write")
-    assign.add_argument("--features", help="ready features, for a split that was made from such")
+    text = "the share of ordinary images that may be called novel (default: 0.05)"
+    assign.add_argument("--false-alarms", type=float, default=0.05, metavar="RATE", help=text)
+    _add_ready_features(assign)
     _add_any_images(assign)
 
 # %% ../nbs/lib/cli.ipynb #38c1c748
@@ -405,6 +450,8 @@ def _add_training_commands(commands: Any) -> None:
     train.add_argument("--network", help=text)
     text = "validate on a third of each class, to see whether training helped"
     train.add_argument("--hold-out", action="store_true", help=text)
+    text = "draw every finer class equally often in each epoch"
+    train.add_argument("--balanced", action="store_true", default=None, help=text)
     _add_parameters(train)
 
     embed = _command(
@@ -421,6 +468,46 @@ def _add_training_commands(commands: Any) -> None:
     _add_any_images(embed)
 
 
+def _add_mending_commands(commands: Any) -> None:
+    fit = _command(commands, "fit", _fit, "fit a classifier that serves a split's rare groups too")
+    fit.add_argument("split", metavar="SPLIT", type=Path, help="the folder of `finet split`")
+    fit.add_argument("--out", required=True, type=Path, help="folder to write to")
+    text = "labelled test images, on which to compare it with a plain classifier"
+    fit.add_argument("--test", metavar="IMAGES", help=text)
+    _add_ready_features(fit)
+    _add_columns(fit)
+    _add_device(fit)
+    _add_skip_damaged(fit)
+
+    score = _command(commands, "score", _score, "compare predictions on test images, by subgroup")
+    _add_labelled_images(score)
+    score.add_argument("--split", required=True, type=Path, help="the folder of `finet split`")
+    text = "a model's path,prediction or path,correct; repeat it to compare others with the first"
+    score.add_argument(
+        "--predictions", required=True, action="append", metavar="FILE.csv", help=text
+    )
+    _add_ready_features(score)
+    _add_device(score)
+    _add_skip_damaged(score)
+
+
+def _add_shipping_commands(commands: Any) -> None:
+    model = "the folder of `finet fit` or `finet train`"
+    method = "a trained model's method: SpeFiNet (default), FiNet or SpeNet"
+
+    predict = _command(commands, "predict", _predict, "write a model's predictions for images")
+    predict.add_argument("--model", required=True, type=Path, help=model)
+    predict.add_argument("--out", required=True, type=Path, help="the .csv file to write")
+    predict.add_argument("--method", help=method)
+    _add_ready_features(predict)
+    _add_any_images(predict)
+
+    export = _command(commands, "export", _export, "write a model as ONNX, to run without torch")
+    export.add_argument("model", metavar="MODEL", type=Path, help=model)
+    export.add_argument("--out", required=True, type=Path, help="folder to write to")
+    export.add_argument("--method", help=method)
+
+
 def _parser() -> argparse.ArgumentParser:
     text = "Find finer classes in labelled images, and learn better features from them."
     parser = _Parser(prog="finet", description=text)
@@ -432,9 +519,14 @@ def _parser() -> argparse.ArgumentParser:
     _add_comparing_commands(commands)
     _add_split_commands(commands)
     _add_training_commands(commands)
+    _add_mending_commands(commands)
+    _add_shipping_commands(commands)
     return parser
 
 # %% ../nbs/lib/cli.ipynb #e5e2cf65
+_RESUMABLE = (_reproduce, _sweep, _evaluate, _data, _split, _assign, _train, _fit, _score)
+
+
 def _leave_busy_threads(status: int) -> None:
     if sum(not thread.daemon for thread in threading.enumerate()) > 1:
         sys.stdout.flush()
@@ -476,7 +568,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             f"Out of memory. Lower batch_size, image_size or workers. ({str(error)[:150]})",
         )
     except KeyboardInterrupt:
-        resumes = args.call in (_reproduce, _sweep, _evaluate, _data, _split, _assign, _train)
+        resumes = args.call in _RESUMABLE
         status = 130
         message = "Interrupted." + (" The same command carries on from here." if resumes else "")
     print(f"finet: {message}", file=sys.stderr)

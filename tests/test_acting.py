@@ -42,7 +42,7 @@ def test_from_a_folder_through_the_worst_subgroup_suspects_and_edits_to_assign(
     printed = command("split", "photos", "--out", "split", "--predictions", "guesses.csv")
     assert "Embedding" not in printed and f"worst subgroup is {names['night']}" in printed
     worst = table("split/subgroups.csv").iloc[0].tolist()
-    assert worst == [names["night"], "cat", "20", "50.0", "27.2", "72.8"]
+    assert worst == [names["night"], "cat", "20", "50.0", "27.2", "72.8", "True"]
 
     shutil.move("photos/dog/large-000.png", "photos/cat")
     command("split", "photos", "--out", "split")
@@ -144,7 +144,7 @@ def test_duplicates_and_outliers_are_suspected(tmp_path, command):
     [
         (["path,prediction", "cat/day-000.png,0"], "but the classes are cat, dog"),
         (["path,correct", "cat/day-000.png,0.93"], "must be true or false"),
-        (["path,prediction", "elsewhere.png,cat"], "No prediction is for a path"),
+        (["path,prediction", "elsewhere.png,cat"], "use `finet score IMAGES --split split`"),
         (["path,prediction", "cat/day-000.png,"], "all empty"),
         (["path,score", "cat/day-000.png,1"], "no header row"),
         (["path,correct", "cat/day-000.png,1", "cat/day-000.png,0"], "disagree"),
@@ -196,7 +196,10 @@ def test_training_follows_a_moved_image_and_says_if_it_helped(tmp_path, command)
     flags = ["--labels", "split/labels.csv", "-p", "epochs", 2, "-p", "image_size", 12]
     printed = command("train", "photos", "--out", "run", "--hold-out", *flags)
     assert "SpeNet against the frozen starting network" in printed
-    scores = table("run/validation.csv").set_index("method").astype(float)
+    scores = table("run/validation.csv").set_index("method")
+    assert set(scores.pop("worst_subgroup")) <= set(table("split/labels.csv").finer_class)
+    assert "Its worst subgroup is" in printed and len(table("run/subgroups.csv")) == 8
+    scores = scores.astype(float)
     assert scores.index.tolist() == [
         "Frozen starting network",
         "SpeNet",

@@ -23,6 +23,7 @@ EXPECTED_FAILURES = {
     "estimator",
     [
         LinearProbe(C=[0.1, 1]),
+        finet.TreeSplit(),
         finet.GraphSplit(),
         finet.Bucbam(),
         finet.KMeansSplit(),

@@ -106,16 +106,16 @@ def sheets(folder):
 @pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
 def test_an_edited_split_assigns_and_splits_as_it_did(splits, command):
     before, record = sheets("split"), Path("split/split.json").read_bytes()
+    ranking = pd.read_csv("split/subgroups.csv")
     for _ in range(2):  # as format 1, and as format 2
         command("assign", "photos", "--split", "split", "--out", "again.csv")
-        pd.testing.assert_frame_equal(
-            pd.read_csv("again.csv"), pd.read_csv("placed.csv"), atol=0.01
-        )
+        again, placed = pd.read_csv("again.csv"), pd.read_csv("placed.csv")
+        pd.testing.assert_frame_equal(again[placed.columns], placed, atol=0.01)
         assert Path("split/split.json").read_bytes() == record
         flags = ["--backbone", "trained", "--splitter", "kmeans", "-p", "n_clusters", 2]
         assert "Embedding" not in command("split", "photos", "--out", "split", *flags)
-        for name in ("labels.csv", "subgroups.csv"):
-            assert sheets("split")[name] == before[name]
+        assert sheets("split")["labels.csv"] == before["labels.csv"]
+        assert pd.read_csv("split/subgroups.csv").drop(columns="weak").equals(ranking)
         record = Path("split/split.json").read_bytes()
     assert json.loads(record)["format"] == 2
 

@@ -187,6 +187,19 @@ def test_the_guides_example_lies_among_the_runs_and_keeps_a_persons_edits(kernel
     assert sheet.read_bytes() == edited
 
 
+def test_photographs_with_a_rare_subgroup_end_as_an_exported_model(kernel, photographs):
+    photographs("caltech101")
+    kernel.run_all(GUIDES / "mend.ipynb")
+    assert kernel.names["accuracy"]["mended"] > kernel.names["accuracy"]["old"] + 0.2
+    assert "clearly better on scorpions" in repr(kernel.names["fitted"])
+    assert (kernel.names["out"] / "shipped/model.onnx").exists()
+
+    sheet = kernel.names["out"] / "split/labels.csv"
+    edited = add_notes(sheet)
+    kernel.run_all(GUIDES / "mend.ipynb", until="fit_classifier")
+    assert sheet.read_bytes() == edited
+
+
 @pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
 def test_the_guide_writes_no_example_into_real_data(kernel, tmp_path, command, small_backbone):
     class_folders(tmp_path / "photos", "ab", 12)

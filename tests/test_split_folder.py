@@ -17,8 +17,8 @@ from sklearn.cluster import KMeans
 from finet import FinetError, PerClass, assign_images, embed_images, split_images
 from finet.split.neighbours import nearest
 from finet.split_folder import saving
-from finet.subgroups.assign import are_novel
 from finet.subgroups.backbones import Backbone
+from finet.subgroups.novelty import are_novel
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
 SHEET = Path("split/labels.csv")
@@ -287,9 +287,9 @@ def test_small_classes_share_one_limit_of_novelty(monkeypatch):
         searched.append(len(known) * len(new))
         return nearest(known, count, new)
 
-    monkeypatch.setattr("finet.subgroups.assign.nearest", counting)
+    monkeypatch.setattr("finet.subgroups.novelty.nearest", counting)
     points, labels = np.random.default_rng(0).normal(size=(150, 4)), np.arange(150) // 3
-    are_novel(points, labels, labels, points, labels)
+    are_novel(points, labels, points, labels)
     assert sum(searched) < 2 * 150**2
 
 

@@ -1,14 +1,17 @@
 "use strict";
 const TILES_AT_ONCE = 300;
 const viewer = document.querySelector("dialog");
+const isFramed = location.protocol === "about:"; // in a notebook
 let parsed, sequence, position;
 
 // The data can be tens of megabytes, so it is parsed only when a reader first needs it.
 const data = () => (parsed ??= JSON.parse(document.getElementById("data").textContent));
-const isWrong = (row) => data().wrong.includes(row);
+const isWrong = (row) => data().outcomes[row]?.[0] === false;
+const answerFor = (row) => data().outcomes[row]?.[1];
+const hasPicture = (row) => row in data().images;
 
 function picture(row) {
-  return data().pictures[row] ?? document.querySelector(`.tile[data-row="${row}"] img`).src;
+  return data().pictures[row] ?? document.querySelector(`.tile[data-row="${row}"] img[src]`).src;
 }
 
 function tile(row) {
@@ -36,6 +39,49 @@ function showMore(button) {
   finer.querySelector(".strips").style.display = count ? "none" : "";
 }
 
+function mistake(row) {
+  const figure = Object.assign(document.createElement("div"), { className: "near" });
+  figure.append(tile(row), answerFor(row) ? `→ ${answerFor(row)}` : "");
+  return figure;
+}
+
+function toggleMistakes(button) {
+  const finer = button.closest(".finer");
+  const list = finer.querySelector(".mistakes");
+  list.replaceChildren(...(list.children.length ? [] : data().mistakes[finer.dataset.label].map(mistake)));
+  button.setAttribute("aria-expanded", list.children.length > 0);
+}
+
+function part({ rows, weak }) {
+  const figure = document.getElementById("part").content.firstElementChild.cloneNode(true);
+  const predicted = rows.filter((row) => row in data().outcomes);
+  const right = predicted.filter((row) => !isWrong(row)).length;
+  const score = predicted.length ? `, right on ${right} of ${predicted.length}` : "";
+  const size = rows.length === 1 ? "1 image" : `${rows.length} images`;
+  figure.dataset.rows = JSON.stringify(rows);
+  figure.querySelector("figcaption").textContent = `${weak ? "Weak part: " : ""}${size}${score}`;
+  figure.querySelector(".tiles").append(...rows.filter(hasPicture).slice(0, 9).map(tile));
+  return figure;
+}
+
+function toggleParts(button) {
+  const finer = button.closest(".finer");
+  const parts = finer.querySelector(".parts");
+  if (!parts.children.length) parts.append(...data().parts[finer.dataset.label].map(part));
+  parts.hidden = !parts.hidden;
+  button.setAttribute("aria-expanded", !parts.hidden);
+}
+
+function showMoreSuspects(button) {
+  const waiting = button.parentElement.querySelector("template");
+  const next = [...waiting.content.children].slice(0, 48);
+  waiting.before(...next);
+  for (const image of next.flatMap((lead) => [...lead.querySelectorAll("img")])) {
+    image.src = picture(image.parentElement.dataset.row);
+  }
+  button.hidden = !waiting.content.children.length;
+}
+
 // The small picture appears at once. The original replaces it, if it is still beside the page.
 function view(place) {
   position = (place + sequence.length) % sequence.length;
@@ -44,14 +90,28 @@ function view(place) {
   const image = viewer.querySelector("img");
   Object.assign(image, { src: picture(row), alt: path });
   viewer.querySelector(".path").textContent = path;
-  const verdict = isWrong(row) ? ", predicted wrongly" : "";
+  const verdict = isWrong(row) ? `, predicted wrongly${answerFor(row) ? ` as ${answerFor(row)}` : ""}` : "";
   viewer.querySelector(".soft").textContent = `${finer}${verdict} (${position + 1} of ${sequence.length})`;
   if (data().originals) {
     const original = new Image();
     original.onload = () => sequence[position] === row && (image.src = original.src);
     original.src = data().originals + path.split("/").map(encodeURIComponent).join("/");
   }
-  if (!viewer.open) viewer.showModal();
+  if (viewer.open) return;
+  viewer.showModal();
+  if (!isFramed) history.pushState("viewer", ""); // so that Back closes it
+}
+
+addEventListener("popstate", () => viewer.close());
+viewer.addEventListener("close", () => history.state === "viewer" && history.back());
+
+// The images that the viewer steps through, for a tile in each kind of place.
+function rowsAround(button) {
+  const label = button.closest("[data-label]")?.dataset.label;
+  if (button.closest(".part")) return JSON.parse(button.closest(".part").dataset.rows).filter(hasPicture);
+  if (button.closest("tr, .mistakes")) return data().mistakes[label];
+  if (label) return data().groups[label][0];
+  return [...button.closest(".tiles").querySelectorAll(".tile")].map((other) => Number(other.dataset.row));
 }
 
 function enlarge(rows, row) {
@@ -89,24 +149,20 @@ document.addEventListener("pointermove", (event) => {
 
 document.addEventListener("click", (event) => {
   const link = event.target.closest('a[href^="#"]');
-  if (link && location.protocol === "about:") {
+  if (link && isFramed) {
     event.preventDefault(); // in a notebook's frame, the link would load the notebook itself
     document.querySelector(link.getAttribute("href"))?.scrollIntoView();
   }
   const button = event.target.closest("button");
   if (event.target === viewer || button?.matches(".close")) viewer.close();
   else if (button?.dataset.step) view(position + Number(button.dataset.step));
-  else if (button?.matches(".link")) showMore(button);
+  else if (button?.matches(".more")) showMoreSuspects(button);
+  else if (button?.dataset.show) ({ all: showMore, mistakes: toggleMistakes, parts: toggleParts })[button.dataset.show](button);
   else if (button?.matches(".map")) {
     const rows = groupsOf(button).flatMap(([members]) => members);
     const byKeyboard = event.detail === 0;
     enlarge(rows, byKeyboard ? rows[0] : nearestDot(button, event).row);
-  } else if (button?.matches(".tile")) {
-    const finer = button.closest(".finer");
-    const beside = [...button.closest(".leads, .tiles:not(.leads *)").querySelectorAll(".tile")];
-    const rows = finer ? data().groups[finer.dataset.label][0] : beside.map((other) => Number(other.dataset.row));
-    enlarge(rows, Number(button.dataset.row));
-  }
+  } else if (button?.matches(".tile")) enlarge(rowsAround(button), Number(button.dataset.row));
 });
 
 viewer.addEventListener("keydown", (event) => {

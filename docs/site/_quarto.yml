@@ -40,6 +40,9 @@ website:
           - docs/own-images.md
           - text: Your own images, in Python
             href: nbs/guides/own_images.ipynb
+          - docs/mending.md
+          - text: Mending a classifier, in Python
+            href: nbs/guides/mend.ipynb
           - docs/own-methods.md
           - text: Your own methods, in Python
             href: nbs/guides/own_methods.ipynb

@@ -41,10 +41,16 @@ def keep_if_edited(path: Path, out: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path, out: Path) -> Iterator[Path]:
-    """Like `atomic`, for a file in the output folder `out` that a person may edit."""
+def replacing(path: Path, out: Path, is_result: bool = False) -> Iterator[Path]:
+    """Like `atomic`, for a file in the output folder `out` that a person may edit.
+
+    A file that `is_result` cannot be made again from the folder, so it is kept even if unedited.
+    """
     with atomic(path) as partial:
         yield partial
         if not (path.exists() and filecmp.cmp(path, partial, shallow=False)):
-            keep_if_edited(path, out)
+            if is_result and path.exists():
+                say(f"The earlier {path.name} is kept as {keep(path, out / EARLIER)}")
+            else:
+                keep_if_edited(path, out)
         write_text(_note_of(path, out), file_digest(partial))

@@ -31,7 +31,8 @@ _OTHER_LABELS = {
     "True": true_classes,
     "DINOv2": dinov2_classes,
 }
-_REPLACEABLE = ("Graph", "True", "DINOv2")  # a user's splitter of the same name takes their place
+# A user's splitter of the same name takes the place of these.
+_REPLACEABLE = ("Graph", "Tree", "True", "DINOv2")
 _TURNED = "Turned"
 _OTHER_VARIANTS = (*_OTHER_LABELS, _TURNED)
 

@@ -17,6 +17,7 @@ from ..nets.custom_parts import OwnCode
 from ..pipeline.networks import Network
 from ..pipeline.pipeline import dataset_features, probed_layers, titled
 from ..study.study import Study
+from ..subgroups.accuracy import compare_subgroups
 from ..transfer.fusion import fuse
 from ..transfer.probe import LinearProbe
 from ..transfer.scores import exact_interval
@@ -61,11 +62,16 @@ def right_answers(study: Study) -> dict[str, np.ndarray]:
     return {name: _right_answers(study, networks) for name, networks in methods.items()}
 
 # %% ../../nbs/lib/models/comparison.ipynb #95862937
-def accuracy_table(right: Mapping[str, np.ndarray]) -> pd.DataFrame:
-    """The rows of `validation.csv`, in percent."""
+def accuracy_table(right: Mapping[str, np.ndarray], groups: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `validation.csv`, in percent. `groups` has each image's finer class."""
     counts, totals = np.array([(answers.sum(), len(answers)) for answers in right.values()]).T
     low, high = exact_interval(counts, totals)
     columns = {"accuracy": 100 * counts / totals, "low": 100 * low, "high": 100 * high}
+    worst = compare_subgroups(groups, right).drop_duplicates("model")
+    columns |= {
+        "worst_subgroup": worst.finer_class.tolist(),
+        "worst_accuracy": worst.accuracy.tolist(),
+    }
     return pd.DataFrame({"method": list(right), "images": totals, **columns}).round(1)
 
 
@@ -80,10 +86,10 @@ def verdict(right: Mapping[str, np.ndarray], method: str, rival: str) -> str:
     return f"{method} against {named}: {finding} ({margin:+.1f} points)."
 
 
-def answer(right: Mapping[str, np.ndarray]) -> str:
+def answer(right: Mapping[str, np.ndarray], groups: pd.DataFrame) -> str:
     """The table, and what it says of training and of the finer classes."""
     lines = ["Validation accuracy of a linear probe on the features, with its 95% interval:"]
-    lines.append(accuracy_table(right).to_string(index=False))
+    lines.append(accuracy_table(right, groups).to_string(index=False))
     fused = [name for name in right if name.startswith("SpeFiNet")]
     if "SpeNet" in right:
         lines.append(verdict(right, "SpeNet", START))

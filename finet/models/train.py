@@ -27,13 +27,17 @@ from ..datasets.shapes import warn_of_cropping
 from ..datasets.supplied import is_path, read_supplied
 from ..methods.names import in_both_families
 from .comparison import VALIDATION, accuracy_table, answer, right_answers
+from .validation_groups import own_right_answers, validation_groups
 from ..nets.training import seeded
 from ..nets.zoo import zoo_backbone
 from ..pipeline.copies import originals
 from ..pipeline.packs import square_for
 from ..pipeline.pipeline import published_architecture
+from ..split_folder.record import RECORD
 from ..study.collect import train_networks
 from ..study.study import Study
+from ..subgroups.accuracy import SUBGROUPS
+from ..subgroups.group_scores import GroupScores
 
 # %% ../../nbs/lib/models/train.ipynb #e2b25995
 _FINER_CLASSES = {"bucbam": "BUCBAM-SS", "turned": "Turned"}
@@ -99,16 +103,26 @@ def _dataset(images: Any, columns: Columns, hold_out: bool, out: Path) -> Datase
     return dataset
 
 
-def _say_if_it_helped(study: Study, has_validation: bool) -> str:
-    if not has_validation:
-        if (study.out / PRIVATE / VALIDATION).exists():
-            keep_if_edited(study.out / VALIDATION, study.out)
-            (study.out / VALIDATION).unlink(missing_ok=True)  # of an earlier training
+def _tables_in(out: Path) -> list[str]:
+    """A split in the same folder keeps its own `subgroups.csv`."""
+    return [VALIDATION] if (out / RECORD).exists() else [VALIDATION, SUBGROUPS]
+
+
+def _say_if_it_helped(study: Study, dataset: Dataset, sheet: Path | None) -> str:
+    if not dataset.test:
+        for name in _tables_in(study.out):
+            if (study.out / PRIVATE / name).exists():
+                keep_if_edited(study.out / name, study.out)
+                (study.out / name).unlink(missing_ok=True)  # of an earlier training
         return "To see whether training helped, add --hold-out, or a val/ folder beside train/."
-    right = right_answers(study)
-    with replacing(study.out / VALIDATION, study.out) as partial:
-        write_table(partial, accuracy_table(right))
-    return answer(right)
+    right, groups = right_answers(study), validation_groups(study, dataset, sheet)
+    own = GroupScores(groups, own_right_answers(study))
+    tables = {VALIDATION: accuracy_table(right, groups), SUBGROUPS: own.as_saved()}
+    for name in _tables_in(study.out):
+        with replacing(study.out / name, study.out) as partial:
+            write_table(partial, tables[name])
+    heading = "The networks' own predictions, as `finet predict` gives them:"
+    return f"{answer(right, groups)}\n\n{heading}\n{own}"
 
 # %% ../../nbs/lib/models/train.ipynb #c3d587c6
 def train_and_compare(
@@ -140,11 +154,12 @@ def train_and_compare(
             "; ".join(f"Cannot train {method}: {why}" for method, why in reasons.items())
         )
     warn_of_cropping(dataset.train, square_for(study.pipeline().setting.network))
-    reserve(study.out, [VALIDATION] if dataset.test else [])
+    reserve(study.out, _tables_in(study.out) if dataset.test else [])
     say(describe_device(study.device))
     rows = train_networks(study, study.trials)
     columns = ["network", "outputs", "train_accuracy", "validation_accuracy"]
-    return pd.DataFrame(rows, columns=columns), _say_if_it_helped(study, bool(dataset.test))
+    sheet = Path(labels).expanduser() if labels else None
+    return pd.DataFrame(rows, columns=columns), _say_if_it_helped(study, dataset, sheet)
 
 # %% ../../nbs/lib/models/train.ipynb #cf9aca5a
 def train_images(
@@ -160,7 +175,8 @@ def train_images(
 ) -> pd.DataFrame:
     """Train SpeNet and FiNet into the run folder `out`, and return each network's accuracy.
 
-    With validation images, it also says whether training helped, and writes `validation.csv`.
+    With validation images, it also says whether training helped, on average and in the worst finer
+    class, and writes `validation.csv` and `subgroups.csv`.
 
     images: class folders, a CSV list, a torch Dataset of (image, label), or (images, labels). The
         validation accuracy needs a `test` or `val` part beside `train`: a folder, or a dict's key.
@@ -169,8 +185,8 @@ def train_images(
         "turned" makes four of each class by quarter-turns, and suits images that have an upright.
     hold_out: without such a part, validate on a third of each class, and train on the rest.
     path_column, label_column: a list's headings, where they are not the usual ones.
-    parameters: a study's, such as `epochs` and `device`; and your own `network`, `transform`,
-        `loss`.
+    parameters: a study's, such as `epochs`, `device` and `balanced`, which shows FiNet every finer
+        class equally often; and your own `network`, `transform` and `loss`.
     """
     parameters |= {"finer_classes": finer_classes, "hold_out": hold_out}
     parameters |= {"path_column": path_column, "label_column": label_column}

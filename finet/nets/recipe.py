@@ -34,6 +34,7 @@ class Recipe(Schema):
     min_crop_area: Annotated[float, Field(gt=0, le=1)] = 0.35  # of a resized crop, as a share
     colour_jitter: Annotated[float, Field(ge=0, le=1)] = 0.0
     quarter_turns: bool = False  # turn each image at random, and learn the turn with the label
+    balanced: bool = False  # draw every label equally often
     bfloat16: bool = False  # on a CPU that has it; a CUDA GPU always uses mixed precision
 
     @property
@@ -68,11 +69,19 @@ class Recipe(Schema):
 
 # %% ../../nbs/lib/nets/recipe.ipynb #cbeefda8
 def batch_order(
-    rows: np.ndarray, recipe: Recipe, seed: int, start: int = 0
+    rows: np.ndarray, recipe: Recipe, seed: int, start: int = 0, labels: np.ndarray | None = None
 ) -> Iterator[np.ndarray]:
-    """The row numbers of each step's batch, from step `start` to the end."""
+    """The row numbers of each step's batch, from step `start` to the end.
+
+    A balanced recipe needs the `labels` of `rows`.
+    """
     for step in range(start, recipe.total_steps(len(rows))):
         epoch, place = divmod(step, recipe.steps_per_epoch(len(rows)))
         if place == 0 or step == start:
-            shuffled = np.random.default_rng([seed, 0, epoch]).permutation(rows)
+            rng = np.random.default_rng([seed, 0, epoch])
+            if recipe.balanced and labels is not None:
+                shares = 1 / np.bincount(labels)[labels]
+                shuffled = rng.choice(rows, len(rows), p=shares / shares.sum())
+            else:
+                shuffled = rng.permutation(rows)
         yield shuffled[place * recipe.batch_size : (place + 1) * recipe.batch_size]

@@ -154,7 +154,7 @@ class Training:
         layout = self.architecture.memory_format
         learner = Learner(network, self.recipe, device, layout, self.fast_layers, self.own.loss)
         position = _resume(learner, self.checkpoint)
-        order = batch_order(rows, self.recipe, self.seed, position.step)
+        order = batch_order(rows, self.recipe, self.seed, position.step, labels[rows])
         shares = (batch[rank::processes] for batch in order)
         batches = feed(images, shares, CPU if self.own.transform else device)
         bar = progress(batches, self.title, total=total, initial=position.step)

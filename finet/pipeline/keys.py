@@ -52,6 +52,7 @@ LEFT_OUT: dict[str, dict[str, Any]] = {
         "min_crop_area": 0.35,
         "colour_jitter": 0,
         "quarter_turns": False,
+        "balanced": False,
         "bfloat16": False,
     },
     "Square": {"interpolation": "bicubic", "border": None},

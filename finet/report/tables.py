@@ -29,7 +29,7 @@ _METRIC_NAMES = ["avg", "RG", "aNRG", "mNRG", "VDC", "Borda"]
 def table_methods(results: Results, stem: str) -> list[str]:
     """The rows of table1, table2 or table_s2."""
     setting, targets = results.profile.table(stem)
-    graph = [name for name in in_both_families(["Graph"]) if name in results.methods(setting)]
+    graph = [n for n in in_both_families(["Graph", "Tree"]) if n in results.methods(setting)]
     splitting = sorted([*ROWS["table_s2"], *graph], key=lambda name: name.startswith("SpeFiNet"))
     if stem == "table_s2":
         return splitting

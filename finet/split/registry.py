@@ -21,6 +21,7 @@ from .bucbam import Bucbam
 from .graph import GraphSplit
 from .kmeans import KMeansSplit
 from .rivals import AffinitySplit, MeanShiftSplit, RandomSplit, SpectralSplit
+from .tree import TreeSplit
 
 # %% ../../nbs/lib/split/registry.ipynb #851cfea3
 SPLITTERS: dict[str, Splitter] = {
@@ -28,6 +29,7 @@ SPLITTERS: dict[str, Splitter] = {
     "BUCBAM-AS": Bucbam(rule="asymmetric"),
     "BUCBAM-Coarse": Bucbam(n_clusters="sqrt", high_score=0.3, linkage="complete"),
     "Graph": GraphSplit(),
+    "Tree": TreeSplit(),
     "Random": RandomSplit(),
     "Kmeans": KMeansSplit(),
     "Spectral": SpectralSplit(),

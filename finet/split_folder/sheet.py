@@ -112,6 +112,7 @@ class Edits(NamedTuple):
     finer: dict[str, str]  # by each image's path from now on, absent images too
     corrections: dict[int, dict[str, str]]  # by line
     has_ids: bool  # from now on
+    lines: dict[int, str]  # the path of each line's image, from now on
 
 
 def _corrections(row: Row, path: str, entry: Entry | None, has_ids: bool) -> dict[str, str]:
@@ -130,9 +131,9 @@ def read_edits(sheet: Path, match: Match, root: Path, aside: Collection[str] = (
     typed = read_rows(sheet, known, root)
     rows = with_ids(sheet, typed, match)
     has_ids = match.reuses_paths or match.history.has_ids or has_id_column(sheet)
-    edits, absent, strays = Edits({}, {}, has_ids), [], []
+    edits, absent, strays = Edits({}, {}, has_ids, {}), [], []
     for row, as_typed, path in zip(rows, typed, _images_of(sheet, rows, match), strict=True):
-        place = f"{sheet}, line {row.line}"
+        place, edits.lines[row.line] = f"{sheet}, line {row.line}", path
         if path in match.now and not row.finer:
             raise FinetError(f"{place}: finer_class is empty. Fill it in, or delete the row.")
         if edits.finer.setdefault(path, row.finer) != row.finer and path in match.now:

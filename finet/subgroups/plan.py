@@ -38,8 +38,10 @@ def choose_splitter(request: Request, before: SplitterChoice | None) -> Splitter
         name, parameters = before.name, before.parameters | parameters
         if name is None:
             return before.changed(parameters=parameters)
+    elif given.keys() & OF_BUCBAM:
+        name = "bucbam"
     else:
-        name = "bucbam" if given.keys() & OF_BUCBAM else "graph"
+        name = "graph" if "merge_above" in given else "tree"
     choice = SplitterChoice(name=name, parameters=parameters)
     splitter = splitter_of(choice, request)
     values = splitter.get_params(deep=False) if hasattr(splitter, "get_params") else {}
@@ -94,8 +96,9 @@ def make_plan(request: Request, record: Record | None, sheet: str | None) -> Pla
         )
     splitter = choose_splitter(request, record.splitter if record else None)
     features = choose_features(request, record.features if record else None)
-    before = record.splitter if record else SplitterChoice(name="graph")
+    before = record.splitter if record else SplitterChoice(name="tree")
     is_edited = bool(sheet) and sheet not in (record.labels if record else [])
+    is_edited = is_edited or request.edits_sheet
     is_other = (splitter.kind, splitter.values) != (before.kind, before.values)
     is_other = is_other and request.chooses_splitter and bool(before.kind)
     if is_edited and is_other:

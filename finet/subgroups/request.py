@@ -23,7 +23,7 @@ from ..split_folder.record import FeatureChoice
 
 # %% ../../nbs/lib/subgroups/request.ipynb #22040f59
 OF_BUCBAM = {"n_clusters", "min_size", "high_score", "rule", "linkage", "classifier_c"}
-_OF_SPLITTERS = {*OF_BUCBAM, "n_neighbors", "resolution", "merge_above"}
+_OF_SPLITTERS = {*OF_BUCBAM, "n_neighbors", "resolution", "merge_above", "min_separation"}
 
 
 class SplitParameters(Schema):
@@ -32,6 +32,7 @@ class SplitParameters(Schema):
     n_neighbors: PositiveInt | None = None
     resolution: float | None = None
     merge_above: float | None = None
+    min_separation: float | None = None
     n_clusters: PositiveInt | Literal["auto", "sqrt", "silhouette"] | None = None
     min_size: PositiveInt | Literal["auto"] | None = None
     high_score: float | None = None
@@ -107,6 +108,7 @@ class Request:
     splitter: Any = None
     features: FeatureChoice | None = None
     parameters: SplitParameters = field(default_factory=SplitParameters)
+    edits_sheet: bool = False  # as a review does that renames groups
 
     @property
     def chooses_splitter(self) -> bool:

@@ -9,7 +9,7 @@ __all__ = ['split_images']
 import hashlib
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,8 +18,8 @@ import numpy as np
 import torch
 
 from ..core.devices import pick_device
-from ..core.errors import FinetWarning, listing, noting
-from ..core.files import file_digest
+from ..core.errors import FinetError, FinetWarning, listing, noting
+from ..core.files import file_digest, reserve
 from ..core.hardware import describe_device
 from ..core.progress import say
 from ..core.sheets import table_bytes
@@ -29,15 +29,29 @@ from ..datasets.on_disk import warn_of_copies
 from ..datasets.shapes import warn_of_cropping
 from ..nets.architectures import Factory
 from ..pipeline.packs import square_for
+from ..split.base import number_together, rows_of_each
 from ..split.registry import check_class_sizes
 from ..split_folder.cache import Cache, cache_of, contents_of, step_key
 from ..split_folder.features import features_file, remove_other_features, store_features
 from ..split_folder.history import Match, entries_of, next_history
 from ..split_folder.record import RECORD, SHEET, Record, match_images, read_record
+from finet.split_folder.review import (
+    DECISIONS,
+    Review,
+    check_review,
+    read_review,
+    stored_decisions,
+    take_in,
+    with_names,
+)
 from ..split_folder.saving import claim, locked, save, sheet_checksum
 from ..split_folder.sheet import Edits, read_edits
+from .accuracy import SUBGROUPS
+from .answers import OtherImages
 from .backbones import Backbone
 from .embedding import embed, feature_blocks
+from .failures import Failures, find_failures
+from .findings import Findings
 from .gallery import GALLERY
 from .grouping import find_groups, kept_sheet, names_before, place_new
 from .images import PLAIN_SQUARE, SplitImages, warn_of_equal_features
@@ -46,14 +60,13 @@ from .links import check_export, export_links
 from .naming import lasting_names, number_texts
 from .plan import Plan, make_plan, splitter_of
 from finet.subgroups.predictions import (
-    SUBGROUPS,
+    Outcomes,
     check_not_outdated,
     earlier_predictions,
-    rank_subgroups,
     read_predictions,
 )
 from .request import Request, SplitParameters, named_features
-from .result import FinerClasses
+from .result import CORRECTED, FinerClasses
 from .sources import Source, check_same_features, make_backbone, ready_rows
 from .suspects import SUSPECTS, cached_suspects
 
@@ -72,13 +85,31 @@ class _Job:
     splitter: Any  # None if the sheet is kept
     edits: Edits | None  # None if it is replaced
     may_skip: bool | list[str]
+    review: Review | None  # None if there is no new one
+
+
+def _new_review(out: Path, file: Path | str | None, sheet: str | None) -> Review | None:
+    taken_in = stored_decisions(out).taken_in
+    if file is None:
+        return None
+    review = read_review(Path(file).expanduser())
+    if not sheet:
+        raise FinetError(
+            f"{out} has no {SHEET}. A review is for the folder that its gallery is in."
+        )
+    if review.checksum in taken_in:
+        say(f"{file} has been taken in before, and is not applied again.")
+        return None
+    return review
 
 
 def _checked(
-    out: Path, given: Given, request: Request, features: Any, network: Factory | None
+    out: Path, given: Given, request: Request, features: Any, network: Factory | None, file: Any
 ) -> _Job:
     record, sheet, images = read_record(out), sheet_checksum(out), given.images
     claim(out, [SHEET] if sheet else [], record)
+    review = _new_review(out, file, sheet)
+    request = replace(request, edits_sheet=bool(review and review.finer_classes))
     plan = make_plan(request, record, sheet)
     backbone = make_backbone(plan.features, network)
     splitter = None if plan.keeps_sheet else splitter_of(plan.splitter, request)
@@ -93,18 +124,25 @@ def _checked(
     source = backbone or ready_rows(features, given, out, record, match)
     check_same_features(plan, record, source)
     edits = read_edits(out / SHEET, match, images.root) if plan.keeps_sheet else None
+    if review:
+        check_review(review, match.now)
+        edits = edits and with_names(edits, review, match.now)
     may_skip = request.parameters.skip_damaged or (record.skipped if record else False)
-    return _Job(out, record, sheet, plan, given, match, source, splitter, edits, may_skip)
+    return _Job(out, record, sheet, plan, given, match, source, splitter, edits, may_skip, review)
 
 
-def _right_answers(job: _Job, predictions: Any) -> tuple[dict[str, bool] | None, str | None]:
+def _outcomes(job: _Job, predictions: Any) -> tuple[Outcomes, str | None]:
     """Whether the user's model was right on each image, and the file that says so."""
     images, earlier = job.given.images, job.record.predictions if job.record else None
-    if predictions is not None:
-        check_not_outdated(predictions, job.record, job.match)
+    if predictions is None:
+        outcomes = earlier_predictions(earlier, images, job.match) if earlier else None
+        return outcomes or {}, earlier if outcomes else None
+    check_not_outdated(predictions, job.record, job.match)
+    try:
         return read_predictions(predictions, images, job.match.paths), whole_path(predictions)
-    right = earlier_predictions(earlier, images, job.match) if earlier else None
-    return right, earlier if right else None
+    except OtherImages as error:
+        hint = f"To score test images in these groups, use `finet score IMAGES --split {job.out}`."
+        raise FinetError(f"{error} {hint}") from None
 
 # %% ../../nbs/lib/subgroups/split.ipynb #9ab8a4ff
 def _embedded(job: _Job, cache: Cache, device: torch.device) -> SplitImages:
@@ -125,29 +163,40 @@ class _Grouped(NamedTuple):
     labels: np.ndarray  # of the images that have a row
     names: list[str]
     sheet: bytes | None  # None if it stays as it is
+    failures: Failures | None
 
 
-def _split_afresh(job: _Job, pack: SplitImages, cache: Cache, device: torch.device) -> _Grouped:
+def _split_afresh(
+    job: _Job, pack: SplitImages, outcomes: Outcomes, cache: Cache, device: torch.device
+) -> _Grouped:
     choice = job.plan.splitter
     key = choice.name and step_key(
         choice.kind, choice.values, pack.checksum, pack.labels, str(device)
     )
     labels = find_groups(job.splitter, pack, device, cache, key)
+    failures = find_failures(pack, labels, outcomes, cache)
+    if failures and failures.parts_within(labels):
+        say("Each part where the model fails is now a finer class of its own.")
+        members = [rows for rows in rows_of_each(pack.labels) if len(rows)]
+        labels = number_together(members, [failures.parts[rows] for rows in members])
     before = names_before(job.out / SHEET, job.match) if job.plan.is_as_before else {}
     names = lasting_names(pack.source, labels, before)
     finer = {path: names[label] for path, label in zip(pack.names, labels.tolist(), strict=True)}
-    return _Grouped(finer, labels, names, table_bytes(pack.table(labels, names)))
+    return _Grouped(finer, labels, names, table_bytes(pack.table(labels, names)), failures)
 
 
-def _follow_sheet(job: _Job, pack: SplitImages, edits: Edits) -> _Grouped:
+def _follow_sheet(
+    job: _Job, pack: SplitImages, edits: Edits, outcomes: Outcomes, cache: Cache
+) -> _Grouped:
     new = place_new(pack, edits.finer, job.match.once_listed())
     finer = edits.finer | new
     if unlisted := [name for name in pack.names if name not in finer]:
         message = f"Left out, as they have no row in {SHEET}: {listing(unlisted, 5)}."
         warnings.warn(message, FinetWarning, 2)
-    texts = [finer[name] for name in pack.names if name in finer]
-    labels, names = number_texts(pack.labels[[name in finer for name in pack.names]], texts)
-    return _Grouped(finer, labels, names, kept_sheet(job.out / SHEET, edits, job.match, new))
+    listed = pack.only(np.flatnonzero([name in finer for name in pack.names]))
+    labels, names = number_texts(listed.labels, [finer[name] for name in listed.names])
+    sheet = kept_sheet(job.out / SHEET, edits, job.match, new)
+    return _Grouped(finer, labels, names, sheet, find_failures(listed, labels, outcomes, cache))
 
 # %% ../../nbs/lib/subgroups/split.ipynb #ecb6b202
 def _save(
@@ -178,13 +227,18 @@ def _save(
         array_size=given.images.supplied.size if given.images.supplied else None,
     )
     save(job.out, record, grouped.sheet, job.sheet)
+    if job.review:
+        take_in(job.out, job.review)
     remove_other_features(job.out, record)
 
 # %% ../../nbs/lib/subgroups/split.ipynb #f9a19c24
 def _carry_out(job: _Job, predictions: Any, device: torch.device, notes: list[str]) -> FinerClasses:
     with noting(notes):
-        right, predictions_file = _right_answers(job, predictions)
+        outcomes, predictions_file = _outcomes(job, predictions)
     claim(job.out, [SHEET, RECORD, GALLERY, SUSPECTS, SUBGROUPS], job.record)
+    reserve(
+        job.out, [DECISIONS, CORRECTED] if job.review and not (job.out / DECISIONS).exists() else []
+    )
     say(describe_device(device))
     with cache_of(job.out) as cache:
         pack = _embedded(job, cache, device)
@@ -193,22 +247,21 @@ def _carry_out(job: _Job, predictions: Any, device: torch.device, notes: list[st
             warn_of_cropping(pack.source, pack.square if job.plan.features.backbone else None)
             warn_of_equal_features(pack)
             if job.edits:
-                grouped = _follow_sheet(job, pack, job.edits)
+                grouped = _follow_sheet(job, pack, job.edits, outcomes, cache)
             else:
-                grouped = _split_afresh(job, pack, cache, device)
+                grouped = _split_afresh(job, pack, outcomes, cache, device)
         _save(job, pack, grouped, predictions_file, notes)
         listed = np.flatnonzero([name in grouped.finer for name in pack.names])
         suspects = cached_suspects(pack, listed, grouped.labels, cache)
 
-    pack, labels, names = pack.only(listed), grouped.labels, grouped.names
-    subgroups = rank_subgroups(pack.table(labels, names), labels, right) if right else None
-    wrong = [row for row, name in enumerate(pack.names) if right and not right.get(name, True)]
     description = job.plan.method
     if job.plan.is_edited:
         description = f"As edited in {SHEET}" + (f", after {description}" if description else ".")
-    return FinerClasses(
-        pack, labels, names, description, notes, suspects, subgroups, wrong, job.out.absolute()
+    groups = (pack.only(listed), grouped.labels, grouped.names)
+    findings = Findings(
+        *groups, suspects, grouped.failures, stored_decisions(job.out), description, notes
     )
+    return FinerClasses(findings, job.out.absolute())
 
 # %% ../../nbs/lib/subgroups/split.ipynb #db4d4957
 def split_images(
@@ -221,6 +274,7 @@ def split_images(
     features: Any = None,
     network: Factory | None = None,
     predictions: Any = None,
+    review: Path | str | None = None,
     export: Path | str | None = None,
     path_column: str | None = None,
     label_column: str | None = None,
@@ -233,18 +287,20 @@ def split_images(
     in a notebook, and has the tables `to_frame()`, `suspects` and `subgroups`.
 
     images: class folders, a CSV list, a torch Dataset of (image, label), or (images, labels).
-    splitter: a name (graph, the default; bucbam, kmeans, random, spectral, affinity, meanshift),
-        or a splitter.
+    splitter: a name (tree, the default; graph, bucbam, kmeans, random, spectral, affinity,
+        meanshift), or a splitter.
     backbone: a Hugging Face model (by default facebook/dinov2-small), a timm name,
         torchvision/<name>, or a finet run folder or weights file.
     weights: your own checkpoint for the named backbone, or else for ResNet-50.
     features: ready features in place of a backbone: a matrix, or a .npy or .npz file.
     network: for a run that trained your own network, the function that made it.
     predictions: your model's, for `subgroups.csv`: a CSV file, or a mapping from path to class.
+    review: a file that was saved in the gallery, with names for groups and decisions on suspects.
     export: a folder to fill with a folder of links for each finer class.
     path_column, label_column: a list's headings, where they are not the usual ones.
-    parameters: n_neighbors, resolution, merge_above, n_clusters, min_size, high_score, rule,
-        linkage, classifier_c, seed, image_size, split_layer, whole_image and skip_damaged.
+    parameters: n_neighbors, resolution, min_separation, merge_above, n_clusters, min_size,
+        high_score, rule, linkage, classifier_c, seed, image_size, split_layer, whole_image and
+        skip_damaged.
     """
     out, where = Path(out).expanduser(), pick_device(device)
     links = [Path(export).expanduser()] if export else []
@@ -258,7 +314,7 @@ def split_images(
         check_export(folder, given.images, out)
     with locked(out):
         with noting(notes):
-            job = _checked(out, given, request, features, network)
+            job = _checked(out, given, request, features, network, review)
         found = _carry_out(job, predictions, where, notes)
         found.draw()
         for folder in links:
