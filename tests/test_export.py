@@ -4,6 +4,7 @@ import importlib.metadata
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -69,6 +70,16 @@ def test_a_trained_network_ships_with_its_true_crop(tmp_path, monkeypatch):
     with pytest.raises(FinetError, match="differs from torch"):
         export_model("run", "shipped")
     assert Path("shipped/model.json").read_bytes() == before
+
+
+def test_a_classifier_moves_along_with_its_project(tmp_path, command, small_backbone):
+    Path("here").mkdir()
+    shutil.copy(small_backbone[3], "here/vit.pt")
+    command("split", "photos", "--out", "here/split", *small_backbone, "--weights", "here/vit.pt")
+    command("fit", "here/split", "--out", "here/model")
+    expected = predict_images("new", "here/model")
+    Path("here").rename("there")
+    assert predict_images("new", "there/model").equals(expected)
 
 
 def test_the_missing_extra_is_named(monkeypatch, command):

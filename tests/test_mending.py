@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from miniatures import picture, table, write
 
-from finet import FinetError, score_predictions, split_images
+from finet import FinetError, FinetWarning, fit_classifier, score_predictions, split_images
+from finet.models.choosing import PARTS, PLAIN, choose_head
 from finet.models.fitted import load_fitted
 from finet.models.head import fit_division, head_of
 from finet.subgroups.accuracy import paired_difference
@@ -71,7 +72,7 @@ def test_a_weak_part_becomes_a_finer_class_and_is_mended(split, command):
     sheet.write_text(sheet.read_text().replace(worst.finer_class, "whales"))
 
     printed = command("fit", "split", "--out", "model", "--test", "test", *TEST)
-    assert "clearly better on whales, +100.0 points" in printed
+    assert "clearly better on whales (mammal), +100.0 points" in printed
     command("predict", "test", "--model", "model", "--out", "new.csv", *TEST)
     models = ["--predictions", old_predictions("test"), "--predictions", "new.csv"]
     command("score", "test", "--split", "split", "--out", "scores", *models, *TEST)
@@ -145,12 +146,88 @@ def test_a_review_corrects_the_list_and_the_fit(split, command):
     assert (again.to_frame()["class"] == "fish").sum() == 61
 
 
+def test_decisions_follow_renamed_classes_and_stay_in_view(split):
+    rows = table("split/labels.csv")
+    np.savez("named.npz", features=np.load("train.npy"), paths=rows.path.tolist())
+    found = split_images("train", "split", features="named.npz")
+    assert "label" not in set(found.suspects.query("path == 'mammal/dog-00.png'").kind)
+    split("--review", review_of(found, "mammal/dog-00.png", decision="accepted"))
+    Path("train/mammal").rename("train/beast")
+    Path("train/fish").rename("train/swimmer")
+    split()
+    corrected = table("split/corrected.csv").set_index("path").label
+    assert corrected["../train/beast/dog-00.png"] == "swimmer" and corrected.nunique() == 2
+    accepted = table("split/suspects.csv").query("decision == 'accepted'")
+    assert accepted[["path", "other"]].values.tolist() == [["beast/dog-00.png", "swimmer"]]
+    assert "Relabel as swimmer" in Path("split/gallery.html").read_text("utf-8")
+
+
+def test_a_dismissed_suspect_offers_the_class_that_it_now_resembles(split):
+    found = split_images("train", "split")
+    split("--review", review_of(found, "mammal/whale-00.png", other="bird", decision="rejected"))
+    findings = split_images("train", "split").findings
+    offered = findings.decision_on("mammal/whale-00.png", "label", "fish")
+    assert (offered.other, offered.decision) == ("fish", "rejected")
+
+
+def test_a_reviews_names_apply_again_to_a_new_sheet_but_undo_no_edit(split):
+    image = split_images("train", "split").findings.decision_on("fish/trout-00.png", "label", "")
+    group = {"class_name": "fish", "name": "odd one", "images": [image.image]}
+    Path("names.json").write_text(json.dumps({"format": 1, "finer_classes": [group]}))
+    sheet = Path("split/labels.csv")
+    split("--review", "names.json")
+    sheet.write_text(sheet.read_text().replace("odd one", "typed"))
+    assert "taken in before" in split("--review", "names.json") and "typed" in sheet.read_text()
+    sheet.unlink()
+    split()
+    split("--review", "names.json")
+    assert "odd one" in sheet.read_text()
+
+
+def test_the_corrected_list_takes_the_folders_predictions_and_features(split):
+    found = split_images("train", "split")
+    np.savez("named.npz", features=found.features, paths=found.pack.names)
+    split("--review", review_of(found, "mammal/whale-00.png", decision="accepted"))
+    given = {"features": "named.npz", "predictions": old_predictions("train")}
+    assert len(split_images("split/corrected.csv", "again", **given).wrong) == 5
+
+
+def test_a_fit_says_what_it_passes_over(split):
+    found = split_images("train", "split")
+    split("--review", review_of(found, "mammal/whale-00.png", decision="accepted"))
+    Path("train/fish/trout-00.png").unlink()
+    write(Path("split/corrected.csv"), ["path,label"])
+    with pytest.warns(FinetWarning) as caught:
+        fit_classifier("split", "model")
+    said = " ".join(str(warning.message) for warning in caught)
+    assert "trout-00.png" in said and "edits of corrected.csv" in said
+
+
+def test_outputs_keep_out_of_images_and_of_other_commands_folders(command):
+    command("fit", "split", "--out", "model")
+    score = ["score", "test", "--split", "split", "--predictions", old_predictions("test"), *TEST]
+    for line in [score, ["export", "model"]]:
+        assert "inside the image folder" in command(*line, "--out", "train/new", status=2)
+    for line in [score, ["train", "train"], ["split", "train"]]:
+        assert "belongs to `finet fit`" in command(*line, "--out", "model", status=2)
+
+
+def test_cross_validation_finds_no_gain_in_noise():
+    rng, classes, gains = np.random.default_rng(0), np.arange(160) % 2, []
+    for _ in range(6):
+        merits = choose_head(rng.normal(size=(160, 20)), classes, classes).table
+        by_kind = merits.groupby("over").accuracy.mean()
+        gains.append(by_kind[PARTS] - by_kind[PLAIN])
+    assert np.mean(gains) < 3
+
+
 def test_a_bad_review_changes_nothing(split):
     before = {file: file.read_bytes() for file in Path("split").glob("[!.]*.*")}
     found = split_images("train", "split")
     other = review_of(found, "mammal/whale-00.png", image="i0", decision="accepted")
     assert "is of other images" in split("--review", other, status=2)
-    for text, message in [("{", "damaged"), ("[]", "damaged"), ('{"format": 9}', "later release")]:
+    damaged = dict.fromkeys(["{", "[]", '{"format": NaN}'], "damaged")
+    for text, message in (damaged | {'{"format": 9}': "later release"}).items():
         Path("review.json").write_text(text)
         assert message in split("--review", "review.json", status=2)
     assert before == {file: file.read_bytes() for file in Path("split").glob("[!.]*.*")}
@@ -165,7 +242,6 @@ def test_a_bad_review_changes_nothing(split):
         ("fit split --out model --test test", "Pass the new images' --features"),
         ("predict test --model split --out p.csv", "holds no model"),
         ("predict test --model split --out split/labels.csv", "did not make it"),
-        ("score test --split split --out s --predictions old-train.csv old", "unrecognized"),
         ("split train --out split --predictions elsewhere.csv", "finet score"),
         ("assign test --split split --out p.csv --false-alarms 5", "false_alarms"),
     ],
@@ -182,6 +258,11 @@ def test_only_images_that_every_model_predicts_are_compared():
     assert [len(right) for right in scores.right.values()] == [7, 7]
     with pytest.warns(), pytest.raises(FinetError, match="from every model"):
         score_predictions("test", "split", [whole[7:], whole[:7]], features="test.npy")
+
+
+def test_predictions_without_paths_are_refused():
+    with pytest.raises(FinetError, match="mapping from path to prediction"):
+        score_predictions("test", "split", {"a": np.zeros(36)}, features="test.npy")
 
 
 def test_random_mistakes_rarely_make_a_weak_group():

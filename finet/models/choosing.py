@@ -29,21 +29,18 @@ def deal_folds(labels: np.ndarray) -> np.ndarray:
 
 
 def _held_out(
-    features: np.ndarray,
-    classes: np.ndarray,
-    groups: np.ndarray | None,
-    folds: np.ndarray,
-    C: float,
+    features: np.ndarray, classes: np.ndarray, folds: np.ndarray, groups: Sequence[Any], C: float
 ) -> np.ndarray:
-    """Each image's class probabilities, from a model of the other folds."""
+    """Each image's class probabilities, from a model of the other folds.
+
+    For each fold, `groups` has a division of the other folds' images, or None for a plain model.
+    """
     count = classes.max() + 1
     probabilities = np.zeros((len(classes), count), np.float32)
-    for fold in np.unique(folds):
+    for fold, division in enumerate(groups):
         rest = folds != fold
-        division = fit_division(
-            features[rest], classes[rest], None if groups is None else groups[rest], C
-        )
-        probabilities[~rest] = head_of([division], count).probabilities(features[~rest])
+        linear = fit_division(features[rest], classes[rest], division, C)
+        probabilities[~rest] = head_of([linear], count).probabilities(features[~rest])
     return probabilities
 
 # %% ../../nbs/lib/models/choosing.ipynb #d8d1710d
@@ -55,13 +52,10 @@ def _parts(features: np.ndarray, labels: np.ndarray, size: int) -> np.ndarray:
 
 
 def _divisions(features: np.ndarray, labels: np.ndarray, wrong: np.ndarray) -> list[np.ndarray]:
-    """The finer classes with their weak parts, and then up to two finer divisions."""
-    divisions, smallest = [find_weak(features, labels, wrong).labels], max(12, len(labels) // 300)
-    for size in (round(2.5 * smallest), smallest):
-        parts = _parts(features, divisions[0], size)
-        if len(np.unique(parts)) > len(np.unique(divisions[-1])):
-            divisions.append(parts)
-    return divisions
+    """The finer classes with their weak parts, and two finer divisions of those."""
+    groups = find_weak(features, np.unique(labels, return_inverse=True)[1], wrong).labels
+    smallest = max(12, len(labels) // 300)
+    return [groups, *(_parts(features, groups, size) for size in (round(2.5 * smallest), smallest))]
 
 # %% ../../nbs/lib/models/choosing.ipynb #ba3357ed
 def merits(right: np.ndarray, labels: np.ndarray) -> dict[str, float]:
@@ -82,6 +76,7 @@ class Choice(NamedTuple):
 def choose_head(features: np.ndarray, classes: np.ndarray, labels: np.ndarray) -> Choice:
     """Cross-validate the candidates for images with these finer `labels`, and fit the best."""
     folds = deal_folds(labels)
+    rests = [folds != fold for fold in range(folds.max() + 1)]
     rows: list[dict[str, Any]] = []
 
     def note(over: str, C: float, probabilities: np.ndarray) -> np.ndarray:
@@ -93,18 +88,22 @@ def choose_head(features: np.ndarray, classes: np.ndarray, labels: np.ndarray) -
         each = [fit_division(features, classes, groups, C) for groups in divisions]
         return head_of(each, classes.max() + 1)
 
-    rights = [note(PLAIN, C, _held_out(features, classes, None, folds, C)) for C in PENALTIES]
-    best_plain = int(np.argmax([row["merit"] for row in rows]))
-    divisions = _divisions(features, labels, ~rights[best_plain])
-    for C in progress(PENALTIES[1:], "cross-validating"):
-        each = [_held_out(features, classes, groups, folds, C) for groups in divisions]
-        note(FINER, C, each[0])
-        if len(divisions) > 1:
-            note(PARTS, C, sum(each[1:], each[0]))
+    def held_out(groups: Sequence[Any], C: float) -> np.ndarray:
+        return _held_out(features, classes, folds, groups, C)
 
-    table = pd.DataFrame(rows).sort_values(
-        "merit", ascending=False, kind="stable", ignore_index=True
-    )
-    plain, (over, C) = fitted([None], PENALTIES[best_plain]), table.iloc[0][["over", "C"]]
-    chosen = plain if over == PLAIN else fitted(divisions[:1] if over == FINER else divisions, C)
-    return Choice(chosen, plain, table.round(1))
+    rights = [note(PLAIN, C, held_out([None] * len(rests), C)) for C in PENALTIES]
+    best_plain = int(np.argmax([row["merit"] for row in rows]))
+    wrong = ~rights[best_plain]
+    by_fold = [_divisions(features[rest], labels[rest], wrong[rest]) for rest in rests]
+    for C in progress(PENALTIES[1:], "cross-validating"):
+        each = [held_out(groups, C) for groups in zip(*by_fold, strict=True)]
+        note(FINER, C, each[0])
+        note(PARTS, C, np.mean(each, 0))
+
+    table = pd.DataFrame(rows).sort_values("merit", ascending=False, kind="stable")
+    over, C = table.iloc[0][["over", "C"]]
+    chosen = plain = fitted([None], PENALTIES[best_plain])
+    if over != PLAIN:
+        divisions = _divisions(features, labels, wrong)
+        chosen = fitted(divisions[:1] if over == FINER else divisions, C)
+    return Choice(chosen, plain, table.round(1).reset_index(drop=True))

@@ -26,6 +26,8 @@ from .fitted import Fitted
 from .predict import Predictor, open_model
 from ..nets.architectures import Architecture, Factory
 from ..pipeline.packs import square_for
+from ..split_folder.record import read_record
+from ..subgroups.score import check_not_among_images
 
 ONNX, DESCRIPTION, SCRIPT = "model.onnx", "model.json", "predict.py"
 TOLERANCE = 1e-3  # of a probability
@@ -99,12 +101,11 @@ def _largest_difference(predictor: Predictor, folder: Path) -> float:
     return float(np.max([np.abs(gap).max() for gap in gaps]))
 
 # %% ../../nbs/lib/models/export.ipynb #73a96457
-def _predictor(model: Path | str, method: str | None, network: Factory | None) -> Predictor:
-    found = open_model(model, method, network)
+def _predictor(found: Fitted | Predictor, network: Factory | None) -> Predictor:
     if not isinstance(found, Fitted):
         return found
     if (backbone := found.backbone(network)) is None:
-        raise FinetError(f"{model} was fitted on ready features, so it has no network to export.")
+        raise FinetError("A classifier of ready features has no network to export.")
     return Predictor(backbone.model, found.head, backbone.architecture, found.origin.classes)
 
 
@@ -122,7 +123,10 @@ def export_model(
     """
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise FinetError("Exporting needs more packages: pip install onnx onnxscript onnxruntime")
-    out, predictor = Path(out).expanduser(), _predictor(model, method, network)
+    out, found = Path(out).expanduser(), open_model(model, method, network)
+    if isinstance(found, Fitted):
+        check_not_among_images(out, read_record(Path(found.origin.split)))
+    predictor = _predictor(found, network)
     reserve(out, [ONNX, DESCRIPTION, SCRIPT])
     with TemporaryDirectory() as name:
         draft, steps = Path(name), preprocessing_of(predictor.preprocess.architecture)

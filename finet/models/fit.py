@@ -7,6 +7,7 @@ __all__ = ['CANDIDATES', 'MOST_FITTED', 'FitResult', 'fit_classifier']
 
 # %% ../../nbs/lib/models/fit.ipynb #a8392e48
 import html
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,9 @@ import pandas as pd
 
 from ..core.arrays import take
 from ..core.devices import pick_device
-from ..core.errors import FinetError
-from ..core.files import PRIVATE, check_outside, reserve
-from ..core.keeping import EARLIER, keep, replacing
+from ..core.errors import FinetError, FinetWarning, listing
+from ..core.files import PRIVATE, reserve
+from ..core.keeping import EARLIER, is_edited, keep, replacing
 from ..core.progress import say
 from ..core.sheets import write_table
 from ..datasets.lists import Columns
@@ -29,7 +30,7 @@ from ..report.style import FIGURES
 from ..split.base import rows_of_each
 from ..split.neighbours import place
 from ..split_folder.history import entries_of
-from ..split_folder.review import corrected_classes, stored_decisions
+from ..split_folder.review import CORRECTED, corrected_classes, stored_decisions
 from ..subgroups.accuracy import SUBGROUPS
 from ..subgroups.gallery import quota
 from ..subgroups.group_scores import PLACED, SCORE_FILES, GroupScores
@@ -66,6 +67,17 @@ def _training_set(split: StoredSplit) -> tuple[np.ndarray, np.ndarray, np.ndarra
         rows = rows[_thinned(labels[rows])]
     features = take(pack.features, rows).astype(np.float32)
     return features, classes[rows], np.unique(labels[rows], return_inverse=True)[1]
+
+# %% ../../nbs/lib/models/fit.ipynb #adc00297
+def _warn_if_outdated(split: StoredSplit) -> None:
+    root, names = split.pack.source.root, split.pack.names
+    has_files = split.record.root and root.is_dir()
+    if has_files and (gone := [name for name in names if not (root / name).exists()]):
+        message = f"The split still counts {listing(gone, 3)}. Run `finet split` again."
+        warnings.warn(f"Some images have moved or gone. {message}", FinetWarning, 3)
+    if is_edited(split.folder / CORRECTED, split.folder):
+        message = f"Your edits of {CORRECTED} are not used. To use them, split that list."
+        warnings.warn(message, FinetWarning, 3)
 
 # %% ../../nbs/lib/models/fit.ipynb #bdd29c51
 @dataclass(frozen=True, repr=False, eq=False)
@@ -108,7 +120,7 @@ def _save(out: Path, fitted: Fitted, result: FitResult) -> None:
     elif before != (out / CLASSIFIER).read_bytes() and (out / PRIVATE / SUBGROUPS).exists():
         for file in [out / SUBGROUPS, out / PLACED, *out.glob(f"{FIGURES}/subgroups.*")]:
             if file.exists():
-                keep(file, out / EARLIER)
+                say(f"The earlier {file.name} is kept as {keep(file, out / EARLIER)}")
                 file.unlink()
 
 # %% ../../nbs/lib/models/fit.ipynb #cbe86d5d
@@ -137,9 +149,8 @@ def fit_classifier(
     """
     out, where, stored = Path(out).expanduser(), pick_device(device), open_split(split)
     record, training = stored.record, _training_set(stored)
-    check_own_folder(out)
-    if record.root and record.images and Path(record.images).is_dir():
-        check_outside(out, [Path(record.root)])
+    check_own_folder(out, record)
+    _warn_if_outdated(stored)
     if test is None and features is not None:
         raise FinetError("--features are those of the test images, so give --test too.")
     if test is not None:
@@ -163,6 +174,7 @@ def fit_classifier(
         features=record.features,
         backbone_key=record.backbone_key,
         split=str(stored.folder.absolute()),
+        folder=str(out.absolute()),
     )
     result = FitResult(choice.table, scores)
     _save(out, Fitted(choice.chosen, origin), result)

@@ -8,6 +8,7 @@ __all__ = ['Origin', 'Fitted', 'load_fitted']
 # %% ../../nbs/lib/models/fitted.ipynb #f34d2202
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import torch
 
@@ -18,7 +19,7 @@ from ..core.schema import Schema
 from ..core.tensors import load_tensors, save_tensors
 from .head import Head
 from ..nets.architectures import Factory
-from ..split_folder.record import FeatureChoice
+from ..split_folder.record import FeatureChoice, moved_paths
 from ..subgroups.backbones import Backbone
 from ..subgroups.score import CLASSIFIER
 from ..subgroups.sources import make_backbone
@@ -31,6 +32,12 @@ class Origin(Schema):
     features: FeatureChoice
     backbone_key: str | None = None
     split: str = ""
+    folder: str | None = None  # the classifier's own, by which a moved project is recognised
+
+    def moved(self, now: Path) -> Self:
+        split = moved_paths(self, ["split"], self.folder, now)
+        features = self.features.moved(self.folder, now)
+        return self.changed(**split, features=features, folder=str(now.absolute()))
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,8 @@ def load_fitted(file: Path) -> Fitted:
     if "parents" not in info:
         raise FinetError(f"{file} is no classifier of `finet fit`. For a run, give its folder.")
     parents, origin = info.pop("parents"), Origin.parse(info, str(file))
-    return Fitted(Head(tensors["weight"], tensors["bias"], parents, len(origin.classes)), origin)
+    head = Head(tensors["weight"], tensors["bias"], parents, len(origin.classes))
+    return Fitted(head, origin.moved(file.parent))
 
 
 def _is_stored(fitted: Fitted, file: Path) -> bool:

@@ -6,6 +6,7 @@
 __all__ = ['FINE_TUNING', 'train_and_compare', 'train_images']
 
 # %% ../../nbs/lib/models/train.ipynb #07841013
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import pandas as pd
 from torch import nn
 
 from ..config.reading import is_pretrained
-from ..core.errors import FinetError, unknown
+from ..core.errors import FinetError, FinetWarning, unknown
 from ..core.files import PRIVATE, check_outside, reserve
 from ..core.hardware import describe_device
 from ..core.keeping import keep_if_edited, replacing
@@ -34,10 +35,12 @@ from ..pipeline.copies import originals
 from ..pipeline.packs import square_for
 from ..pipeline.pipeline import published_architecture
 from ..split_folder.record import RECORD
+from ..split_folder.review import CORRECTED
 from ..study.collect import train_networks
 from ..study.study import Study
 from ..subgroups.accuracy import SUBGROUPS
 from ..subgroups.group_scores import GroupScores
+from ..subgroups.score import check_no_classifier
 
 # %% ../../nbs/lib/models/train.ipynb #e2b25995
 _FINER_CLASSES = {"bucbam": "BUCBAM-SS", "turned": "Turned"}
@@ -103,6 +106,13 @@ def _dataset(images: Any, columns: Columns, hold_out: bool, out: Path) -> Datase
     return dataset
 
 
+def _warn_of_review(images: Any, labels: Path | str | None) -> None:
+    corrected = Path(labels or "").expanduser().parent / CORRECTED
+    if labels and corrected.exists() and not (is_path(images) and Path(images).name == CORRECTED):
+        message = f"Your review's corrections are not used. To use them, train on {corrected}."
+        warnings.warn(message, FinetWarning, 3)
+
+
 def _tables_in(out: Path) -> list[str]:
     """A split in the same folder keeps its own `subgroups.csv`."""
     return [VALIDATION] if (out / RECORD).exists() else [VALIDATION, SUBGROUPS]
@@ -154,6 +164,8 @@ def train_and_compare(
             "; ".join(f"Cannot train {method}: {why}" for method, why in reasons.items())
         )
     warn_of_cropping(dataset.train, square_for(study.pipeline().setting.network))
+    _warn_of_review(images, labels)
+    check_no_classifier(study.out)
     reserve(study.out, _tables_in(study.out) if dataset.test else [])
     say(describe_device(study.device))
     rows = train_networks(study, study.trials)

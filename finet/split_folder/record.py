@@ -4,12 +4,12 @@
 
 # %% auto #0
 __all__ = ['SPLIT_FORMAT', 'SHEET', 'RECORD', 'NEXT_SHEET', 'NEXT_RECORD', 'SplitterChoice', 'FeatureChoice', 'Record',
-           'record_file', 'read_record', 'match_images']
+           'moved_paths', 'record_file', 'read_record', 'match_images']
 
 # %% ../../nbs/lib/split_folder/record.ipynb #dd14f2d6
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,6 +47,9 @@ class FeatureChoice(Schema):
     layer: str = PENULTIMATE
     whole_image: bool = False
     file: str | None = None
+
+    def moved(self, then: str | None, now: Path) -> Self:
+        return self.changed(**moved_paths(self, ["backbone", "weights", "file"], then, now))
 
 # %% ../../nbs/lib/split_folder/record.ipynb #42a34b13
 class Record(History):
@@ -88,20 +91,21 @@ class Record(History):
         write_json(path, {"format": SPLIT_FORMAT} | self.model_dump(exclude_none=True))
 
 # %% ../../nbs/lib/split_folder/record.ipynb #5b005f65
-def _moved(record: Record, out: Path) -> Record:
+def moved_paths(owner: Schema, names: Iterable[str], then: str | None, now: Path) -> dict[str, Any]:
+    """The paths `names` of `owner`, if they have moved along with the folder `then`."""
+
     def located(path: str | None) -> str | None:
-        if not (path and record.folder and os.path.isabs(path)):
+        if not (path and then and os.path.isabs(path)) or Path(path).drive != Path(then).drive:
             return path
-        if Path(path).drive != Path(record.folder).drive:
-            return path
-        moved = os.path.normpath(out.absolute() / os.path.relpath(path, record.folder))
+        moved = os.path.normpath(now.absolute() / os.path.relpath(path, then))
         return moved if os.path.exists(moved) else path
 
-    def paths(owner: Schema, *names: str) -> Mapping[str, str | None]:
-        return {name: located(getattr(owner, name)) for name in names}
+    return {name: located(getattr(owner, name)) for name in names}
 
-    features = record.features.changed(**paths(record.features, "backbone", "weights", "file"))
-    own = paths(record, "images", "root", "predictions")
+
+def _moved(record: Record, out: Path) -> Record:
+    features = record.features.moved(record.folder, out)
+    own = moved_paths(record, ["images", "root", "predictions"], record.folder, out)
     return record.model_copy(update={**own, "features": features})
 
 # %% ../../nbs/lib/split_folder/record.ipynb #fb22bcc2

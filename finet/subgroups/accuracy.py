@@ -36,10 +36,15 @@ def rank_subgroups(images: pd.DataFrame, right: np.ndarray, is_weak: np.ndarray)
     return ranked.iloc[order].round(1)
 
 
-def describe_group(row: Any) -> str:
+def _name(row: pd.Series) -> str:
+    is_told = row.finer_class.startswith(row["class"])
+    return row.finer_class if is_told else f"{row.finer_class} ({row['class']})"
+
+
+def describe_group(row: pd.Series) -> str:
     """A row of that table, in words."""
     accuracy = f"{row.accuracy}% [{row.low}, {row.high}]"
-    return f"{row.finer_class}: right on {accuracy} of {row.images} images"
+    return f"{_name(row)}: right on {accuracy} of {row.images} images"
 
 # %% ../../nbs/lib/subgroups/accuracy.ipynb #20d02f1e
 def paired_difference(right: np.ndarray, reference: np.ndarray) -> dict[str, float]:
@@ -87,7 +92,7 @@ def summarise(table: pd.DataFrame, right: Mapping[str, np.ndarray]) -> str:
         lines.append(f"  Against the first, on all the images: {_gain(overall)}.")
         clear = rows[rows.p_value < 0.05 / len(rows)]
         for word, groups in [("better", clear.difference > 0), ("WORSE", clear.difference < 0)]:
-            if found := [f"{row.finer_class}, {_gain(row)}" for row in clear[groups].itertuples()]:
+            if found := [f"{_name(row)}, {_gain(row)}" for _, row in clear[groups].iterrows()]:
                 lines.append(f"  It is clearly {word} on {listing(found, 3)}.")
         if clear.empty:
             lines.append("  No single subgroup shows a clear difference.")

@@ -19,7 +19,7 @@ import pandas as pd
 from ..core.errors import FinetError, listing
 from ..core.sheets import NoHeader, column_name, headings, read_sheet
 from ..datasets.lists import ID_HEADINGS, PATH_HEADINGS
-from ..datasets.names import name_finder, plain_path, plain_text
+from ..datasets.names import leading_folders, name_finder, plain_path, plain_text
 from ..datasets.parts import role_of
 from ..datasets.supplied import is_path
 
@@ -133,4 +133,7 @@ def names_meant(paths: list[str], names: Collection[str], root: Path) -> list[st
     paths = [plain_text(plain_path(path)) for path in paths]
     if start := _common_start(paths, set(map(plain_text, names)), root):
         return [find(path[len(start) :]) if path.startswith(start) else None for path in paths]
+    for start in leading_folders(names):
+        if any(found := [find(start + path) for path in paths]):
+            return found
     return _by_file_name(paths, names)

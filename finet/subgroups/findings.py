@@ -55,18 +55,36 @@ class Findings:
 
     def decision_on(self, path: str, kind: str, other: str) -> Decision:
         """The decision on a row of `suspects.csv`. It is empty while nobody has decided."""
-        entry, other = (
-            self.entries[path],
-            id_of(self.entries[other]) if kind == "duplicate" else other,
-        )
+        entry = self.entries[path]
+        other = id_of(self.entries[other]) if kind == "duplicate" else other
         values = {"class_name": entry.class_name, "image": id_of(entry), "kind": kind}
-        undecided = Decision.model_construct(None, **values, other=other, decision="")
-        return self._decided.get(undecided.key, undecided)
+        lead = Decision.model_construct(None, **values, other=other, decision="")
+        decided = self._decided.get(lead.key, lead)
+        return lead.model_copy(update={"decision": decided.decision})
+
+    def _accepted(self) -> pd.DataFrame:
+        """A row for each accepted decision that has an effect. Its score is 0."""
+        remaining, rows = self.corrected(), []
+        paths = {id_of(entry): path for path, entry in self.entries.items() if path in remaining}
+        for path, entry in self.entries.items():
+            for kind in ("label", "outlier", "duplicate"):
+                decided = self._decided.get((entry.class_name, id_of(entry), kind))
+                if not decided or decided.decision != "accepted":
+                    continue
+                if kind != "duplicate":
+                    rows.append((path, kind, 0.0, decided.other, 0))
+                elif path not in remaining and decided.other in paths:
+                    rows.append((path, kind, 0.0, paths[decided.other], 0))
+        return pd.DataFrame(rows, columns=COLUMNS)
 
     @cached_property
     def suspects_table(self) -> pd.DataFrame:
         """The rows of `suspects.csv`."""
         table = self.suspects.table
+        if self._decided and len(accepted := self._accepted()):
+            both = pd.concat([table, accepted]) if len(table) else accepted
+            ways = {"score": "first", "other": "last", "alike": "first"}
+            table = both.groupby(["path", "kind"], sort=False, as_index=False).agg(ways)
         leads = zip(table.path, table.kind, table.other, strict=True)
         return table.assign(decision=[self.decision_on(*lead).decision for lead in leads])
 

@@ -23,7 +23,7 @@ from ..core.arrays import as_features, blocks, check_finite, take
 from ..core.errors import FinetError, FinetWarning, listing
 from ..core.files import digest
 from ..datasets.imageset import ImageSet
-from ..datasets.names import plain_path, plain_text
+from ..datasets.names import leading_folders, plain_path, plain_text
 from ..datasets.supplied import is_path
 
 NAME_THE_ROWS = "Name the rows, with np.savez(file, features=features, paths=paths)"
@@ -58,6 +58,9 @@ def _rows_by_name(names: list[str], images: ImageSet, origin: object) -> np.ndar
         raise FinetError(f"{origin} has features for {wanted[0]} under {listing(starts)}.")
     start = min(starts, key=len, default="")
     if absent := [name for name in wanted if start + name not in rows]:
+        for lead in leading_folders(wanted):
+            if all(name.removeprefix(lead) in rows for name in wanted):
+                return np.array([rows[name.removeprefix(lead)] for name in wanted])
         raise FinetError(f"{origin} has no features for {listing(absent)}.")
     return np.array([rows[start + name] for name in wanted])
 

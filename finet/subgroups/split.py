@@ -36,9 +36,11 @@ from ..split_folder.features import features_file, remove_other_features, store_
 from ..split_folder.history import Match, entries_of, next_history
 from ..split_folder.record import RECORD, SHEET, Record, match_images, read_record
 from finet.split_folder.review import (
+    CORRECTED,
     DECISIONS,
     Review,
     check_review,
+    followed,
     read_review,
     stored_decisions,
     take_in,
@@ -66,7 +68,8 @@ from finet.subgroups.predictions import (
     read_predictions,
 )
 from .request import Request, SplitParameters, named_features
-from .result import CORRECTED, FinerClasses
+from .result import FinerClasses
+from .score import check_no_classifier
 from .sources import Source, check_same_features, make_backbone, ready_rows
 from .suspects import SUSPECTS, cached_suspects
 
@@ -88,7 +91,7 @@ class _Job:
     review: Review | None  # None if there is no new one
 
 
-def _new_review(out: Path, file: Path | str | None, sheet: str | None) -> Review | None:
+def _new_review(out: Path, file: Any, sheet: str | None, record: Record | None) -> Review | None:
     taken_in = stored_decisions(out).taken_in
     if file is None:
         return None
@@ -97,18 +100,21 @@ def _new_review(out: Path, file: Path | str | None, sheet: str | None) -> Review
         raise FinetError(
             f"{out} has no {SHEET}. A review is for the folder that its gallery is in."
         )
-    if review.checksum in taken_in:
-        say(f"{file} has been taken in before, and is not applied again.")
-        return None
-    return review
+    if review.checksum not in taken_in:
+        return review
+    if review.finer_classes and record and sheet in record.labels:  # no edit can be undone
+        return review.changed(suspects=[])
+    say(f"{file} has been taken in before, and is not applied again.")
+    return None
 
 
 def _checked(
     out: Path, given: Given, request: Request, features: Any, network: Factory | None, file: Any
 ) -> _Job:
     record, sheet, images = read_record(out), sheet_checksum(out), given.images
+    check_no_classifier(out)
     claim(out, [SHEET] if sheet else [], record)
-    review = _new_review(out, file, sheet)
+    review = _new_review(out, file, sheet, record)
     request = replace(request, edits_sheet=bool(review and review.finer_classes))
     plan = make_plan(request, record, sheet)
     backbone = make_backbone(plan.features, network)
@@ -125,8 +131,9 @@ def _checked(
     check_same_features(plan, record, source)
     edits = read_edits(out / SHEET, match, images.root) if plan.keeps_sheet else None
     if review:
-        check_review(review, match.now)
-        edits = edits and with_names(edits, review, match.now)
+        current = followed(review, match)
+        check_review(current, match.now)
+        edits = edits and with_names(edits, current, match.now)
     may_skip = request.parameters.skip_damaged or (record.skipped if record else False)
     return _Job(out, record, sheet, plan, given, match, source, splitter, edits, may_skip, review)
 
@@ -227,8 +234,7 @@ def _save(
         array_size=given.images.supplied.size if given.images.supplied else None,
     )
     save(job.out, record, grouped.sheet, job.sheet)
-    if job.review:
-        take_in(job.out, job.review)
+    take_in(job.out, job.review, job.match)
     remove_other_features(job.out, record)
 
 # %% ../../nbs/lib/subgroups/split.ipynb #f9a19c24
