@@ -50,6 +50,7 @@ outputs: $(VENV)  ## run the notebooks, and keep their outputs in them
 	$(BIN)/python docs/tools/pages.py
 
 bench: $(VENV)  ## make bench ARGS="probe bucbam --device cuda"
+	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(VENV): settings.ini setup.py pyproject.toml

@@ -65,8 +65,8 @@ def test_from_a_folder_through_the_worst_subgroup_suspects_and_edits_to_assign(
     picture(tmp_path / "new/teapot.png", "teapot")
     command("assign", "new", "--split", "split", "--out", "new.csv")
     placed = table("new.csv")
-    assert placed.columns.tolist() == ["path", "class", "finer_class", "confidence", "novel"]
-    assert placed.iloc[0].tolist() == ["night-900.png", "cat", "in the dark", "1.0", "False"]
+    assert ",".join(placed) == "path,class,finer_class,confidence,novel,new_group"
+    assert placed.iloc[0].tolist() == ["night-900.png", "cat", "in the dark", "1.0", "False", "0"]
     assert placed.novel[1] == "True"
 
 

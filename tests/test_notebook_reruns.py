@@ -191,7 +191,7 @@ def test_photographs_with_a_rare_subgroup_end_as_an_exported_model(kernel, photo
     photographs("caltech101")
     kernel.run_all(GUIDES / "mend.ipynb")
     assert kernel.names["accuracy"]["mended"] > kernel.names["accuracy"]["old"] + 0.2
-    assert "clearly better on scorpions" in repr(kernel.names["fitted"])
+    assert "clearly better on scorpions (land)" in repr(kernel.names["fitted"])
     assert (kernel.names["out"] / "shipped/model.onnx").exists()
 
     sheet = kernel.names["out"] / "split/labels.csv"

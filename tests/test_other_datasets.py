@@ -24,6 +24,10 @@ from finet.subgroups.suspects import find_suspects, neighbours_of
 RANDOM = np.random.default_rng(0)
 
 
+def verdicts(*arguments):
+    return {path: outcome.is_right for path, outcome in read_predictions(*arguments).items()}
+
+
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -55,9 +59,9 @@ def test_near_copies_are_reported_in_bursts_of_any_size(size):
     points += RANDOM.normal(0, 0.02, points.shape)
     names, classes = [str(row) for row in range(len(points))], np.zeros(len(points), int)
     images = ImageSet(Path(), names, classes, ["bird"])
-    pairs = find_suspects(images, neighbours_of(points), classes, names).query(
-        "kind == 'duplicate'"
-    )
+    no_doubts = (np.zeros(len(points)), classes)
+    suspects = find_suspects(images, neighbours_of(points), no_doubts, classes, names)
+    pairs = suspects.query("kind == 'duplicate'")
     assert {*pairs.path, *pairs.other} == (set(names) if size > 1 else set())
     assert (pairs.path.astype(int) // size == pairs.other.astype(int) // size).all()
 
@@ -85,7 +89,7 @@ def folders(*classes, each=1, root="photos"):
 @pytest.mark.parametrize("classes", [("1.1", "1.10"), ("A", "a"), ("07", "7")])
 def test_classes_that_look_alike_stay_apart(classes):
     images = folders(*classes)
-    right = read_predictions(dict.fromkeys(images.names, classes[0]), images, {})
+    right = verdicts(dict.fromkeys(images.names, classes[0]), images, {})
     assert list(right.values()) == [True, False]
 
 
@@ -122,7 +126,7 @@ def test_predictions_as_programs_write_them(lines):
     write(Path("p.csv"), lines)
     expected = {"cat/cat-0.jpg": False, "dog/dog-0.jpg": True}
     for given in ["p.csv", pd.read_csv("p.csv", sep=None, engine="python")]:
-        assert read_predictions(given, folders("cat", "dog"), {}) == expected
+        assert verdicts(given, folders("cat", "dog"), {}) == expected
 
 
 @pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
@@ -130,7 +134,7 @@ def test_probabilities_of_other_classes_count_and_missing_ones_do_not():
     images = folders("cat", "dog", each=2)
     scores = [[0.8, 0.1, 0.1], [0.06, 0.04, 0.9], [np.nan] * 3, [0.1, 0.8, 0.1]]
     guesses = pd.DataFrame(scores, columns=["cat", "dog", "fox"]).assign(path=images.names)
-    assert list(read_predictions(guesses, images, {}).values()) == [True, False, True]
+    assert list(verdicts(guesses, images, {}).values()) == [True, False, True]
     with pytest.raises(FinetError, match="fox may be other classes"):
         read_predictions(guesses.assign(fox=7), images, {})
 
@@ -139,7 +143,7 @@ def test_one_parts_predictions_do_not_pass_for_anothers():
     images = folders("cat", root="pets/train")
     both = {"/there/train/cat/cat-0.jpg": "cat", "/there/test/cat/cat-0.jpg": "dog"}
     with pytest.warns(FinetWarning, match="1 predictions are for no image"):
-        assert read_predictions(both, images, {}) == {"cat/cat-0.jpg": True}
+        assert verdicts(both, images, {}) == {"cat/cat-0.jpg": True}
     with pytest.raises(FinetError, match="are for /there/test/"):
         read_predictions({"/there/test/cat/cat-0.jpg": "cat"}, images, {})
     with pytest.raises(FinetError, match="could be those under"):
