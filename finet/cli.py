@@ -128,7 +128,7 @@ def _report(args: argparse.Namespace) -> None:
         results.save(args.out)
     print(f"{headline(results)}\n\nWrote {write_report(results, args.out)}")
 
-
+# %% ../nbs/lib/cli.ipynb #f5e89213
 def _sweep(args: argparse.Namespace) -> None:
     from finet.compare.sweep import sweep
 
@@ -151,7 +151,7 @@ def _evaluate(args: argparse.Namespace) -> None:
     print(evaluate(args.backbones, args.targets, **options | parameters))
     print(f"\nThe scores, tables and radar plot are in {args.out or 'runs/evaluate'}")
 
-
+# %% ../nbs/lib/cli.ipynb #cc5f3a2f
 def _runs(args: argparse.Namespace) -> None:
     from finet.study.variants import list_runs
 
@@ -467,7 +467,7 @@ def _add_training_commands(commands: Any) -> None:
     embed.add_argument("--seed", type=int, help="default: the run's first")
     _add_any_images(embed)
 
-
+# %% ../nbs/lib/cli.ipynb #db757436
 def _add_mending_commands(commands: Any) -> None:
     fit = _command(commands, "fit", _fit, "fit a classifier that serves a split's rare groups too")
     fit.add_argument("split", metavar="SPLIT", type=Path, help="the folder of `finet split`")
@@ -493,7 +493,7 @@ def _add_mending_commands(commands: Any) -> None:
 
 def _add_shipping_commands(commands: Any) -> None:
     model = "the folder of `finet fit` or `finet train`"
-    method = "a trained model's method: SpeFiNet (default), FiNet or SpeNet"
+    method = "for the folder of `finet train`: FiNet (default) or SpeNet"
 
     predict = _command(commands, "predict", _predict, "write a model's predictions for images")
     predict.add_argument("--model", required=True, type=Path, help=model)
@@ -507,7 +507,7 @@ def _add_shipping_commands(commands: Any) -> None:
     export.add_argument("--out", required=True, type=Path, help="folder to write to")
     export.add_argument("--method", help=method)
 
-
+# %% ../nbs/lib/cli.ipynb #a0156c87
 def _parser() -> argparse.ArgumentParser:
     text = "Find finer classes in labelled images, and learn better features from them."
     parser = _Parser(prog="finet", description=text)

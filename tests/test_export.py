@@ -9,12 +9,20 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from miniatures import pets, picture
 from PIL import Image
 
-from finet import FinetError, export_model, predict_images, train_images
+from finet import (
+    FinetError,
+    export_model,
+    fit_classifier,
+    predict_images,
+    split_images,
+    train_images,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -80,6 +88,19 @@ def test_a_classifier_moves_along_with_its_project(tmp_path, command, small_back
     expected = predict_images("new", "here/model")
     Path("here").rename("there")
     assert predict_images("new", "there/model").equals(expected)
+
+
+@pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
+def test_a_gpu_predicts_as_the_cpu_does(gpu):
+    options = {"epochs": 1, "image_size": 12, "hold_out": True, "balanced": True}
+    train_images("photos", "run", finer_classes="turned", device=str(gpu), **options)
+    split_images("photos", "split", backbone="run", device="cpu")
+    fit_classifier("split", "model", test="photos", device=str(gpu))
+    shutil.rmtree("split")  # whose cache would give both devices the same features
+    for model in ("run", "model"):
+        found = predict_images("new", model, device=str(gpu))
+        expected = predict_images("new", model, device="cpu")
+        assert np.allclose(found.confidence, expected.confidence, atol=0.01)
 
 
 def test_the_missing_extra_is_named(monkeypatch, command):

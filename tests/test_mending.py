@@ -11,7 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from miniatures import picture, table, write
 
-from finet import FinetError, FinetWarning, fit_classifier, score_predictions, split_images
+from finet import (
+    FinetError,
+    FinetWarning,
+    fit_classifier,
+    score_predictions,
+    split_images,
+    train_images,
+)
 from finet.models.choosing import PARTS, PLAIN, choose_head
 from finet.models.fitted import load_fitted
 from finet.models.head import fit_division, head_of
@@ -201,6 +208,14 @@ def test_a_fit_says_what_it_passes_over(split):
         fit_classifier("split", "model")
     said = " ".join(str(warning.message) for warning in caught)
     assert "trout-00.png" in said and "edits of corrected.csv" in said
+
+
+def test_training_says_that_it_passes_over_a_review(split):
+    found = split_images("train", "split")
+    split("--review", review_of(found, "mammal/whale-00.png", decision="accepted"))
+    with pytest.warns(FinetWarning) as caught:
+        train_images("train", "run", "split/labels.csv", epochs=1, image_size=12)
+    assert any("train on split/corrected.csv" in str(warning.message) for warning in caught)
 
 
 def test_outputs_keep_out_of_images_and_of_other_commands_folders(command):

@@ -93,11 +93,11 @@ class FitResult:
         figures = "{0.accuracy}% of the images, and {0.group_mean}% in the mean over finer classes"
         if best.over == PLAIN:
             return (
-                "No classifier over finer classes beat the plain one, so that is kept.\n"
+                "Learning the finer classes did not help, so the plain classifier is kept.\n"
                 f"In cross-validation it is right on {figures.format(plain)}."
             )
         return (
-            f"Chose the classifier over the {best.over}.\n"
+            f"The best classifier is one that learns the {best.over}.\n"
             f"In cross-validation it is right on {figures.format(best)}.\n"
             f"The plain one is right on {figures.format(plain)}."
         )
