@@ -10,7 +10,7 @@ import torch
 
 from finet.datasets.catalog import data_folder, read_dataset
 from finet.datasets.imageset import ImageSet, class_ranks
-from finet.nets.hub import DEFAULT_BACKBONE
+from finet.nets.architectures import DEFAULT_BACKBONE
 from finet.split_folder.cache import contents_of, open_cache
 from finet.subgroups.backbones import Backbone
 from finet.subgroups.embedding import embed, feature_blocks

@@ -26,7 +26,7 @@ from benchmarks.pools import (
     pool,
 )
 from finet import GraphSplit, KMeansSplit, PerClass, TreeSplit
-from finet.nets.hub import RESNET
+from finet.nets.architectures import RESNET
 from finet.split.registry import splitter_named
 
 POOLINGS = 10

@@ -8,6 +8,7 @@ __all__ = ['main']
 # %% ../nbs/lib/cli.ipynb #2d8ea865
 import argparse
 import errno
+import gc
 import os
 import re
 import shlex
@@ -536,6 +537,8 @@ def _leave_busy_threads(status: int) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the `finet` command, and return its exit status."""
+    if argv is None:  # imports and figures make millions of objects, and hardly any garbage
+        gc.set_threshold(50_000)
     args = argparse.Namespace(call=None)
     try:
         with warnings.catch_warnings():

@@ -24,10 +24,13 @@ from finet import (
     Study,
     embed_images,
 )
-from finet.core.devices import CPU, limit_threads
+from finet.core.tensors import CPU
+from finet.core.threads import limit_threads
 from finet.nets import batches
-from finet.nets.architectures import Architecture, build_network
+from finet.nets.architectures import Architecture
+from finet.nets.building import build_network
 from finet.nets.custom_parts import OwnCode
+from finet.nets.embedder import embed_squares, embedder
 from finet.nets.feeding import feed, fits_on
 from finet.nets.learner import Learner, synchronise_batch_norm
 from finet.nets.recipe import Recipe
@@ -143,12 +146,13 @@ def test_the_simulation_catches_float64_on_apples_gpu(simulated, monkeypatch):
 
 
 def test_two_gpus_each_train_their_own_networks(simulated, tiny, tmp_path, monkeypatch):
-    simulated(Simulation(count=2, precision="float16"))
+    simulated(Simulation(count=2, precision="float16", numbered_names=True))
     study = Study(tiny, out=tmp_path / "run", methods="Ensemble", epochs=1)
     assert list(map(str, study.devices)) == ["cuda:0", "cuda:1"]
     leave_a_network_to_the_helper(study, monkeypatch)
     networks = study.run().run["networks"]
-    assert [network["environment"]["device"] for network in networks] == ["Simulated GPU"] * 2
+    used = sorted(network["environment"]["device"] for network in networks)
+    assert used == ["Simulated GPU 0", "Simulated GPU 1"]
 
 
 @pytest.mark.parametrize("room", [True, False])
@@ -194,9 +198,33 @@ def test_one_float16_overflow_only_skips_its_step(simulated, step):
     assert all(values.isfinite().all() for values in network.state_dict().values())
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_no_training_step_waits_for_the_gpu(simulated, precision, optimizer):
+    simulation, waits = simulated(Simulation(precision=precision)), []
+    images, labels = np.tile(IMAGES, (3, 1, 1, 1)), np.tile(LABELS, 3)
+    for steps in (4, 4, 12):  # within one epoch; the first also fills the caches
+        before = simulation.waits
+        recipe = Recipe(steps=steps, batch_size=16, optimizer=optimizer)
+        Training(SMALL, recipe).run(small_network(), images, labels, CUDA)
+        waits.append(simulation.waits - before)
+    assert waits[1] == waits[2] > 0
+
+
+def test_an_approximate_backbone_uses_half_precision_unless_it_overflows(gpu):
+    if gpu.type != "cuda":
+        pytest.skip("half precision is for CUDA")
+    network = small_network()
+    model = embedder(network, "penultimate", exact=False)
+    exact, half = (embed_squares(model, IMAGES, SMALL, gpu, exact) for exact in (True, False))
+    assert not np.array_equal(half, exact) and np.allclose(half, exact, atol=0.01)
+    overflow_at(network, [0])
+    assert np.allclose(embed_squares(model, IMAGES, SMALL, gpu, exact=False), exact, atol=1e-6)
+
+
 def test_a_training_that_keeps_overflowing_is_stopped(simulated):
     simulated(Simulation(precision="float16"))
-    with pytest.raises(FinetError, match="NaN by step 25"):
+    with pytest.raises(FinetError, match="NaN by step 28"):
         train(overflow_at(small_network(), range(5, 100)), CUDA, epochs=20)
 
 

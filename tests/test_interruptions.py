@@ -13,7 +13,8 @@ import torch
 from finet import Results, load_model
 from finet.cli import main
 from finet.core import tensors
-from finet.nets.architectures import Architecture, build_network
+from finet.nets.architectures import Architecture
+from finet.nets.building import build_network
 from finet.nets.learner import Learner
 from finet.nets.recipe import Recipe
 from finet.nets.training import Training, seeded

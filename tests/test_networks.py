@@ -16,7 +16,8 @@ from finet import FinetError
 from finet.config.parameters import configure
 from finet.core.arrays import RowFiles, save_array
 from finet.models.loading import Preprocess
-from finet.nets.architectures import Architecture, build_network
+from finet.nets.architectures import Architecture
+from finet.nets.building import build_network
 from finet.nets.features import Features
 from finet.pipeline.features import features_version
 
@@ -25,7 +26,8 @@ def test_a_strided_pointwise_stem_trains_on_the_cpu(tmp_path):
     """In channels-last layout this one ends the process with a segmentation fault."""
     code = """
 import numpy as np, torch
-from finet.nets.architectures import Architecture, Layers
+from finet.nets.architectures import Architecture
+from finet.nets.building import Layers
 from finet.nets.recipe import Recipe
 from finet.nets.training import Training
 nn = torch.nn

@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from finet import Results, Study
 from finet.methods.names import ROWS
-from finet.nets.architectures import build_network
+from finet.nets.building import build_network
 
 SHORTER = """
 base = "tiny"

@@ -21,10 +21,10 @@ from ..core.errors import FinetError, FinetWarning
 from ..core.store import Store
 from ..datasets.names import plain_label
 from ..datasets.supplied import is_path
-from ..nets.architectures import OWN, Architecture, Factory, around_backbone, build_network
+from ..nets.architectures import OWN, RESNET, Architecture, Factory
+from ..nets.building import around_backbone, build_network
 from ..nets.custom_parts import OwnCode
 from ..nets.features import Features, check_repeatable
-from ..nets.hub import RESNET
 from ..nets.training import seeded
 from ..pipeline.networks import Network
 from ..results.model_list import MODELS

@@ -24,8 +24,7 @@ from ..core.formats import TABLES_FOLDER
 from ..core.hardware import describe_device
 from ..core.progress import say
 from ..datasets.supplied import is_path
-from ..nets.architectures import Factory
-from ..nets.features import PENULTIMATE
+from ..nets.architectures import PENULTIMATE, Factory
 from ..pipeline.probes import Probe
 from ..report.style import FIGURES
 from ..results.results import Results

@@ -16,9 +16,9 @@ from matplotlib.figure import Figure
 from ..core.files import write_text
 from ..core.formats import TABLES_FOLDER, Cell, Panel, Table, panel_html, panel_tabular, ranked
 from ..core.keeping import replacing
-from ..report.pages import data_uri
+from ..report.pages import PALETTE, data_uri
 from ..report.score_figures import draw_radar
-from ..report.style import PALETTE, WIDTH, Picture, picture
+from ..report.style import WIDTH, Picture, picture
 from ..results.results import Results
 from ..transfer.universality import METRICS, summarise
 

@@ -18,7 +18,8 @@ from torch import Tensor, nn
 
 from ..core.arrays import array_writer
 from ..core.store import Store
-from ..nets.features import PENULTIMATE, Features, as_rows, extract, has_channels_last
+from ..nets.architectures import PENULTIMATE
+from ..nets.features import Features, as_rows, extract, has_channels_last
 from ..pipeline.features import FEATURES, NetworkFeatures
 
 _DEPTHS = (0.5, 0.75, 1)

@@ -13,8 +13,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from ..core.errors import FinetError, unknown
 from ..core.schema import Schema
-from ..nets.architectures import Architecture
-from ..nets.features import PENULTIMATE
+from ..nets.architectures import PENULTIMATE, Architecture
 from ..nets.recipe import Recipe
 
 Seed = Annotated[int, Field(ge=0, lt=2**31)]

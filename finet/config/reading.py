@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Values', 'overlay_setting', 'overlay', 'read_profile', 'is_true', 'is_pretrained', 'with_preprocessing',
-           'make_profile']
+           'published_architecture', 'make_profile']
 
 # %% ../../nbs/lib/config/reading.ipynb #cc42e842
 import tomllib
@@ -20,8 +20,8 @@ from .profile import Profile
 from ..core.errors import FinetError, unknown
 from ..core.files import SHIPPED
 from ..core.sheets import read_text
-from ..nets.architectures import BUILT_IN, OWN
-from ..nets.zoo import names_weights, zoo_preprocessing
+from ..nets.architectures import BUILT_IN, OWN, Architecture
+from ..nets.preprocessing import names_weights, zoo_preprocessing
 
 Values = dict[str, Any]  # a profile, or a part of one, before it is checked
 
@@ -193,6 +193,17 @@ def with_preprocessing(network: Values, own_weights: bool = False) -> Values:
             with suppress(TypeError, ValueError, OverflowError):  # for validation to report
                 usual[other] = max(1, round(float(network[given]) * usual[other] / usual[given]))
     return usual | network
+
+
+def published_architecture(
+    name: str, image_size: int | None = None, own_weights: bool = False
+) -> Architecture:
+    """A timm or torchvision network, with its published weights or the user's."""
+    if name in (*BUILT_IN, OWN):
+        raise FinetError(f"{name} has no pretrained weights. Name a timm or torchvision network.")
+    network = {"name": name, "pretrained": not own_weights}
+    sizes = {"size": image_size, "crop": image_size} if image_size else {}
+    return Architecture.parse(with_preprocessing(network | sizes, own_weights))
 
 
 def make_profile(values: Values) -> Profile:

@@ -17,20 +17,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.lib import format as npy
 from sklearn.utils import check_array
 
 from .errors import FinetError
 from .files import Damaged, atomic
+from .lazy import is_tensor, torch
 
 # %% ../../nbs/lib/core/arrays.ipynb #20ce0adb
 def as_array(values: Any) -> np.ndarray:
     """`values` as a NumPy array, without a copy where possible."""
-    if isinstance(values, torch.Tensor):
+    if is_tensor(values):
         values = values.detach().cpu()
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
-    if isinstance(values, list | tuple) and any(isinstance(v, torch.Tensor) for v in values[:1]):
+    if isinstance(values, list | tuple) and any(map(is_tensor, values[:1])):
         values = [as_array(value) for value in values]
     try:
         array = values if isinstance(values, np.memmap) else np.asarray(values)
@@ -43,7 +43,7 @@ def as_array(values: Any) -> np.ndarray:
 
 def as_features(values: Any) -> np.ndarray:
     """`values` as a matrix of numbers, one row an image."""
-    if isinstance(values, torch.Tensor | list | tuple):
+    if is_tensor(values) or isinstance(values, list | tuple):
         values = as_array(values)
     try:
         features = check_array(values, ensure_all_finite=False)  # which would read every row

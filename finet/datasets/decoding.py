@@ -16,7 +16,7 @@ from PIL import Image
 from ..core.arrays import blocks
 from ..core.devices import cores
 from ..core.errors import FinetError
-from ..core.progress import progress, say
+from ..core.progress import image_progress, say
 from .deep import STRETCHED
 from .images import HAS_PAGES
 from .imageset import ImageSet
@@ -25,8 +25,9 @@ from .imageset import ImageSet
 class Decoder:
     """Decodes `images`, and notes in `damaged` what is wrong with each row that it could not."""
 
-    def __init__(self, images: ImageSet):
+    def __init__(self, images: ImageSet, least_side: int | None = None):
         self.images = images
+        self.least_side = least_side  # to which a large JPEG file may be reduced
         self.damaged: dict[int, str] = {}
 
     def batches(
@@ -37,7 +38,7 @@ class Decoder:
 
         def decode(row: int) -> Any:
             try:
-                image = self.images.image(row)
+                image = self.images.image(row, self.least_side)
             except FinetError as error:
                 self.damaged[row] = str(error)
                 return None
@@ -46,12 +47,13 @@ class Decoder:
             return prepare(image)
 
         count = min(256, max(cores(), 2**22 // size**2))
-        with ThreadPoolExecutor(cores()) as pool:
-            for block in progress(blocks(len(rows), count), title):
+        with ThreadPoolExecutor(cores()) as pool, image_progress(len(rows), title) as bar:
+            for block in blocks(len(rows), count):
                 wanted = [rows[place] for place in block]
                 results = zip(wanted, pool.map(decode, wanted), strict=True)
                 if batch := {row: result for row, result in results if result is not None}:
                     yield batch
+                bar.update(len(block))
         if any(stretched):
             say(f"Stretched the contrast of {sum(stretched)} deep images.")
         if any(stacks):

@@ -97,10 +97,12 @@ def image_formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def _decoded(image: Image.Image, path: Path | str) -> Image.Image:
+def _decoded(image: Image.Image, path: Path | str, least_side: int | None) -> Image.Image:
     pixels = image.width * image.height  # known from the header, before any decoding
     if pixels > MAX_PIXELS:
         raise Image.DecompressionBombError
+    if least_side and image.format in ("JPEG", "MPO"):
+        image.draft(None, (least_side, least_side))
     has_pages = image.format == "TIFF" and getattr(image, "is_animated", False)
     with _ONE_LARGE_IMAGE if pixels > MAX_PIXELS / 3 else nullcontext():
         if has_deep_colour(image):
@@ -112,11 +114,15 @@ def _decoded(image: Image.Image, path: Path | str) -> Image.Image:
     return image
 
 
-def read_image(path: Path | str) -> Image.Image:
-    """Decode a file. One that is damaged, or has over `MAX_PIXELS` pixels, is refused by name."""
+def read_image(path: Path | str, least_side: int | None = None) -> Image.Image:
+    """Decode a file. One that is damaged, or has over `MAX_PIXELS` pixels, is refused by name.
+
+    A JPEG file is much quicker to decode at a half, a quarter or an eighth of its size. That is
+    done if `least_side` is given, and both sides stay that long.
+    """
     try:
         with Image.open(path, formats=image_formats()) as image:
-            return _decoded(image, path)
+            return _decoded(image, path, least_side)
     except Image.DecompressionBombError:
         raise FinetError(f"{path}: above the limit of {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:

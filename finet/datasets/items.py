@@ -14,11 +14,10 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from torch import Tensor
-from torch.utils.data import ConcatDataset, Subset
 
 from ..core.arrays import as_array
 from ..core.errors import FinetError, FinetWarning, listing
+from ..core.lazy import is_tensor, torch, torch_is_loaded
 
 _IMAGE_KEYS, _LABEL_KEYS = ("image", "img", "pixel_values"), ("label", "labels")
 
@@ -59,17 +58,20 @@ def _class_names(dataset: Any) -> tuple[str, ...]:
 
 # %% ../../nbs/lib/datasets/items.ipynb #c7d0f1ee
 def _origin(dataset: Any, index: int) -> tuple[Any, int]:
-    if isinstance(dataset, Subset):
+    if not torch_is_loaded():
+        return dataset, index
+    if isinstance(dataset, torch.utils.data.Subset):
         return _origin(dataset.dataset, int(dataset.indices[index]))
-    if isinstance(dataset, ConcatDataset) and not hasattr(dataset, "classes"):
+    if isinstance(dataset, torch.utils.data.ConcatDataset) and not hasattr(dataset, "classes"):
         part = bisect_right(dataset.cumulative_sizes, index)
         return _origin(dataset.datasets[part], index - [0, *dataset.cumulative_sizes][part])
     return dataset, index
 
 
 def _is_unchanged(dataset: Any, index: int, label: int) -> bool:
-    targets = getattr(dataset, "targets", None)
-    if isinstance(targets, list | np.ndarray | Tensor) and len(targets) == len(dataset):
+    targets: Any = getattr(dataset, "targets", None)
+    is_sequence = isinstance(targets, list | np.ndarray) or is_tensor(targets)
+    if is_sequence and len(targets) == len(dataset):
         target = as_array(targets[index])
         if target.size == 1 and target.dtype.kind in "iu":
             return target.item() == label

@@ -17,12 +17,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from PIL import Image
 
 from ..core.arrays import as_array, encode_labels
 from ..core.errors import FinetError, FinetWarning, listing
 from ..core.files import file_digest
+from ..core.lazy import is_tensor
 from ..core.progress import progress
 from .identity import content_of
 from .images import read_image, to_rgb
@@ -51,7 +51,7 @@ def _channels_last(image: Any) -> np.ndarray:
     first, last = values.shape[0] in _CHANNELS, values.shape[2] in _CHANNELS
     if not (first or last):
         raise FinetError(f"An image must have 1, 3 or 4 channels, not the shape {values.shape}.")
-    if first and (not last or isinstance(image, torch.Tensor)):
+    if first and (not last or is_tensor(image)):
         values = values.transpose(1, 2, 0)
     return values[..., 0] if values.shape[2] == 1 else values
 
@@ -246,7 +246,7 @@ def read_supplied(given: Any) -> Dataset:
 
 # %% ../../nbs/lib/datasets/supplied.ipynb #b900118e
 def _is_one_image(given: Any) -> bool:
-    if not isinstance(given, np.ndarray | torch.Tensor) or given.dtype == object:
+    if not (isinstance(given, np.ndarray) or is_tensor(given)) or given.dtype == object:
         return isinstance(given, Image.Image)
     if given.ndim == 3 and given.shape[2] not in _CHANNELS and len(given) in (3, 4):
         raise FinetError(

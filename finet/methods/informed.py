@@ -14,7 +14,7 @@ from sklearn.preprocessing import normalize
 
 from ..core.errors import Unavailable
 from ..core.store import Store
-from ..nets.hub import DEFAULT_BACKBONE
+from ..nets.architectures import DEFAULT_BACKBONE
 from ..pipeline.labels import Labels
 from ..pipeline.pipeline import Pipeline, source_features, source_pack, titled
 from ..pipeline.sheet_labels import SheetLabels

@@ -29,7 +29,7 @@ from ..datasets.lists import Columns
 from ..datasets.supplied import is_path
 from .loading import OwnNetworks, load_model
 from ..nets.architectures import Architecture
-from ..nets.features import extract
+from ..nets.features import batch_outputs
 from ..pipeline.features import FEATURES
 from ..pipeline.packs import square_for
 from ..results.model_list import MODELS
@@ -103,10 +103,11 @@ def streamed(
     decoder: Decoder, model: nn.Module, architecture: Architecture, device: torch.device, skip: bool
 ) -> Iterator[np.ndarray]:
     """The output of `model` for the decoder's images, a batch at a time."""
+    model.eval().to(device, memory_format=architecture.memory_format)  # type: ignore[call-overload]
     square = square_for(architecture)
     for batch in decoder.batches(range(len(decoder.images)), square, square.size, "embedding"):
         if skip or not decoder.damaged:  # else only the other faults are still wanted
-            yield from extract(model, np.stack(list(batch.values())), architecture, device)
+            yield from batch_outputs(model, np.stack(list(batch.values())), architecture, device)
 
 
 def _names(images: ImageSet, usable: np.ndarray, labels: dict[str, str]) -> dict[str, Any]:
@@ -141,13 +142,13 @@ def embed_images(
     _check_output(out)
     listed, labels = images_to_embed(images, out, Columns(path_column, label_column))
     model = _model(run, {"method": method, "setting": setting, "seed": seed}, network)
-    say(describe_device(where))
     if isinstance(model, Backbone) and (split := _split_among(run, images)):
         with cache_of(split) as cache:
             contents = contents_of(listed, cache)
             usable = embed(cache, listed, contents, model, where, skip_damaged)
             features = feature_blocks(cache, contents, model, usable)
             return _write(out, features, lambda: _names(listed, usable, labels))
+    say(describe_device(where))
     parts = (model.model, model.architecture) if isinstance(model, Backbone) else model
     decoder = Decoder(listed)
     features = streamed(decoder, *parts, where, skip_damaged)

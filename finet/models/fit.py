@@ -31,10 +31,11 @@ from ..split.base import rows_of_each
 from ..split.neighbours import place
 from ..split_folder.history import entries_of
 from ..split_folder.review import CORRECTED, corrected_classes, stored_decisions
+from ..split_folder.saving import CLASSIFIER
 from ..subgroups.accuracy import SUBGROUPS
 from ..subgroups.gallery import quota
 from ..subgroups.group_scores import PLACED, SCORE_FILES, GroupScores
-from ..subgroups.score import CLASSIFIER, check_own_folder, grouped, labelled_test_images
+from ..subgroups.score import check_own_folder, grouped, labelled_test_images
 from ..subgroups.stored import StoredSplit, given_rows, open_split
 
 CANDIDATES = "candidates.csv"

@@ -20,8 +20,8 @@ from ..core.tensors import load_tensors, save_tensors
 from .head import Head
 from ..nets.architectures import Factory
 from ..split_folder.record import FeatureChoice, moved_paths
+from ..split_folder.saving import CLASSIFIER
 from ..subgroups.backbones import Backbone
-from ..subgroups.score import CLASSIFIER
 from ..subgroups.sources import make_backbone
 
 # %% ../../nbs/lib/models/fitted.ipynb #cfe42817

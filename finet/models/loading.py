@@ -16,8 +16,9 @@ from torch import Tensor, nn
 
 from ..core.errors import FinetError
 from ..datasets.images import read_image, to_rgb
-from ..nets.architectures import OWN, Architecture, Factory, around_backbone
+from ..nets.architectures import OWN, Architecture, Factory
 from ..nets.batches import centre_crops, normalise
+from ..nets.building import around_backbone
 from ..nets.features import Features
 from ..nets.weights import load_network
 from ..pipeline.packs import square_for

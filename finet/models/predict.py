@@ -29,9 +29,9 @@ from .head import sum_by_class
 from .loading import Classifier, Preprocess, load_classifier
 from ..nets.architectures import Architecture, Factory
 from ..results.model_list import MODELS
+from ..split_folder.saving import CLASSIFIER
 from ..subgroups.assign import check_table_output
 from ..subgroups.inputs import images_to_embed
-from ..subgroups.score import CLASSIFIER
 from ..subgroups.stored import check_features_given, embed_new, given_rows
 
 # %% ../../nbs/lib/models/predict.ipynb #ddf6b611
@@ -112,7 +112,6 @@ def predict_images(
     backbone = found.backbone(network) if isinstance(found, Fitted) else None
     check_features_given(Path(model), bool(backbone) or isinstance(found, Predictor), features)
     listed, _ = images_to_embed(images, out, Columns(path_column, label_column))
-    say(describe_device(where))
     if isinstance(found, Fitted):
         source, width = backbone or given_rows(features, listed, images), found.head.weight.shape[1]
         new = embed_new(Path(found.origin.split), listed, source, width, where, skip_damaged)
@@ -121,6 +120,7 @@ def predict_images(
         )
         best, paths = _likeliest(batches, found.origin.classes), new.names
     else:
+        say(describe_device(where))
         decoder, architecture = Decoder(listed), found.preprocess.architecture
         best = _likeliest(
             streamed(decoder, found, architecture, where, skip_damaged), found.classes

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from ..config.reading import is_pretrained
+from ..config.reading import is_pretrained, published_architecture
 from ..core.errors import FinetError, FinetWarning, unknown
 from ..core.files import PRIVATE, check_outside, reserve
 from ..core.hardware import describe_device
@@ -33,14 +33,13 @@ from ..nets.training import seeded
 from ..nets.zoo import zoo_backbone
 from ..pipeline.copies import originals
 from ..pipeline.packs import square_for
-from ..pipeline.pipeline import published_architecture
 from ..split_folder.record import RECORD
 from ..split_folder.review import CORRECTED
+from ..split_folder.saving import check_no_classifier
 from ..study.collect import train_networks
 from ..study.study import Study
 from ..subgroups.accuracy import SUBGROUPS
 from ..subgroups.group_scores import GroupScores
-from ..subgroups.score import check_no_classifier
 
 # %% ../../nbs/lib/models/train.ipynb #e2b25995
 _FINER_CLASSES = {"bucbam": "BUCBAM-SS", "turned": "Turned"}

@@ -18,7 +18,8 @@ from ..core.errors import FinetError, FinetWarning
 from ..datasets.imageset import Dataset
 from .loading import Classifier
 from .predict import summed
-from ..nets.features import PENULTIMATE, extract
+from ..nets.architectures import PENULTIMATE
+from ..nets.features import extract
 from ..pipeline.networks import TrainedNetwork
 from ..pipeline.pipeline import dataset_features
 from ..split.neighbours import place

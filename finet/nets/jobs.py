@@ -17,7 +17,8 @@ from ..core.devices import environment
 from ..core.schema import Schema
 from ..core.sheets import write_sheet
 from ..core.tensors import load_tensors
-from .architectures import Architecture, build_network
+from .architectures import Architecture
+from .building import build_network
 from .custom_parts import OwnCode
 from .recipe import Recipe
 from .training import Curve, Training, process_place, seeded

@@ -19,7 +19,7 @@ from torch import Tensor, distributed, nn
 
 from ..core.errors import FinetError
 from ..core.tensors import load_tensors, save_tensors
-from .architectures import Layers
+from .building import Layers
 from .custom_parts import Loss
 from .recipe import Recipe
 
@@ -62,30 +62,38 @@ def synchronise_batch_norm(network: nn.Module) -> None:
 
 # %% ../../nbs/lib/nets/learner.ipynb #71bd6ee5
 def _optimizer(
-    network: nn.Module, recipe: Recipe, fast_layers: Collection[str]
+    network: nn.Module, recipe: Recipe, fast_layers: Collection[str], fused: bool
 ) -> torch.optim.Optimizer:
     by_share: dict[float, list[nn.Parameter]] = {}
     for name, weights in network.named_parameters():
         fast = not fast_layers or name.partition(".")[0] in fast_layers
         by_share.setdefault(1 if fast else 0.1, []).append(weights)
     groups = [{"params": weights, "share": share} for share, weights in by_share.items()]
-    options: dict[str, Any] = {"weight_decay": recipe.weight_decay, "foreach": True}
-    if recipe.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=recipe.momentum, **options)
-    return torch.optim.AdamW(groups, **options)
+    options: dict[str, Any] = {"weight_decay": recipe.weight_decay}
+    options["fused" if fused else "foreach"] = True
+    if recipe.optimizer != "sgd":
+        return torch.optim.AdamW(groups, **options)
+    optimizer = torch.optim.SGD(groups, momentum=recipe.momentum, **options)
+    for weights in network.parameters() if fused else ():
+        optimizer.state[weights]["momentum_buffer"] = torch.zeros_like(weights)
+    return optimizer
 
-# %% ../../nbs/lib/nets/learner.ipynb #984fb51f
+# %% ../../nbs/lib/nets/learner.ipynb #c644510e
 class _SavedBuffers:
     def __init__(self, network: nn.Module):
         self.buffers = [buffer for buffer in network.buffers() if buffer.is_floating_point()]
-        self.values = (
-            nn.utils.parameters_to_vector(self.buffers) if self.buffers else torch.empty(0)
-        )
+        self.saved = self._values() if self.buffers else torch.empty(0)
 
-    def put_back(self) -> None:
-        sizes = [buffer.numel() for buffer in self.buffers]
-        for buffer, values in zip(self.buffers, self.values.split(sizes), strict=True):
-            buffer.copy_(values.view(buffer.shape))
+    def _values(self) -> Tensor:
+        return nn.utils.parameters_to_vector(self.buffers)
+
+    def put_back(self, condition: Tensor) -> None:
+        """Restore the buffers if `condition` is true, without waiting to learn whether it is."""
+        if self.buffers:
+            values = torch.where(condition, self.saved, self._values())
+            parts = values.split([buffer.numel() for buffer in self.buffers])
+            shaped = [part.view_as(each) for part, each in zip(parts, self.buffers, strict=True)]
+            torch._foreach_copy_(self.buffers, shaped)
 
 # %% ../../nbs/lib/nets/learner.ipynb #6a417ba2
 def _checked(own: Loss, device: torch.device) -> Loss:
@@ -132,7 +140,7 @@ class Learner:
         self.scaler = torch.amp.GradScaler(
             init_scale=2**12, enabled=self.short_type == torch.float16
         )
-        self.optimizer = _optimizer(network, recipe, fast_layers)
+        self.optimizer = _optimizer(network, recipe, fast_layers, fused=self.scaler.is_enabled())
         usual = partial(nn.functional.cross_entropy, label_smoothing=recipe.label_smoothing)
         self.loss = usual if loss is None else _checked(loss, device)
         self.forward = network
@@ -143,8 +151,8 @@ class Learner:
                 network, find_unused_parameters=not is_built_in
             )
 
-    def step(self, inputs: Tensor, labels: Tensor, rate: float) -> Tensor | None:
-        """Learn from one batch. Returns its loss and accuracy, or None if float16 overflowed."""
+    def step(self, inputs: Tensor, labels: Tensor, rate: float) -> Tensor:
+        """Learn from one batch. Returns (loss, accuracy, 0), or (0, 0, 1) if float16 overflowed."""
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["share"]
         saved = _SavedBuffers(self.network) if self.scaler.is_enabled() else None
@@ -156,11 +164,13 @@ class Learner:
         self.scaler.scale(loss).backward()
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        if saved and not loss.isfinite():  # the scaler has just waited for the GPU anyway
-            saved.put_back()
-            return None
-        accuracy = (logits.argmax(1) == labels).float().mean()
-        return torch.stack([loss.detach().float(), accuracy])
+
+        scores = torch.stack([loss.detach().float(), (logits.argmax(1) == labels).float().mean()])
+        if saved is None:
+            return nn.functional.pad(scores, (0, 1))
+        overflowed = ~loss.isfinite()
+        saved.put_back(overflowed)
+        return torch.cat([scores.masked_fill(overflowed, 0), overflowed[None]])
 
 # %% ../../nbs/lib/nets/learner.ipynb #30e53f64
 def save_checkpoint(learner: Learner, path: Path, position: dict[str, Any]) -> None:

@@ -19,10 +19,11 @@ import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
-from ..core.devices import CPU, numbered
+from ..core.devices import numbered
 from ..core.errors import FinetError, FinetWarning
 from ..core.files import Damaged
 from ..core.progress import progress, say
+from ..core.tensors import CPU
 from .architectures import Architecture
 from .batches import augment, normalise, random_turns, send, transformed
 from .custom_parts import OwnCode
@@ -59,14 +60,13 @@ def _seed_step(seed: int, step: int, rank: int, device: torch.device) -> np.rand
 class _Position:
     """How far a training has come. A checkpoint stores this beside the weights."""
 
-    sums: Tensor  # of the loss and the accuracy, over this epoch's steps so far
+    sums: Tensor  # of the loss, the accuracy and the overflows, over this epoch's steps so far
     step: int = 0
-    skipped: int = 0  # this epoch's steps that overflowed
     curve: Curve = field(default_factory=list)
 
     def means(self, per_epoch: int) -> list[float] | None:
-        counted = (self.step - 1) % per_epoch + 1 - self.skipped
-        return (self.sums / counted).tolist() if counted else None
+        counted = (self.step - 1) % per_epoch + 1 - int(self.sums[2])
+        return (self.sums[:2] / counted).tolist() if counted else None
 
     def end_epoch(self, per_epoch: int, report: Callable[[Curve], None] | None) -> None:
         if means := self.means(per_epoch):
@@ -77,10 +77,10 @@ class _Position:
             if report:
                 report(self.curve)
         self.sums.zero_()
-        self.skipped = 0
 
     def stored(self) -> dict[str, Any]:
-        return vars(self) | {"sums": self.sums.tolist()}
+        *sums, skipped = self.sums.tolist()
+        return vars(self) | {"sums": sums, "skipped": int(skipped)}
 
 
 def _resume(learner: Learner, checkpoint: Path | None) -> _Position:
@@ -91,7 +91,8 @@ def _resume(learner: Learner, checkpoint: Path | None) -> _Position:
             say(f"Carrying on from step {stored['step']}.")
         except Damaged as error:
             say(f"{error} Training starts again.")
-    return _Position(torch.tensor(stored.pop("sums"), device=learner.device), **stored)
+    sums = [*stored.pop("sums"), stored.pop("skipped", 0)]
+    return _Position(torch.tensor(sums, device=learner.device), **stored)
 
 # %% ../../nbs/lib/nets/training.ipynb #c817ebfd
 def process_place() -> tuple[int, int]:
@@ -158,7 +159,7 @@ class Training:
         shares = (batch[rank::processes] for batch in order)
         batches = feed(images, shares, CPU if self.own.transform else device)
         bar = progress(batches, self.title, total=total, initial=position.step)
-        saved_at, overflows = time.monotonic(), 0
+        saved_at, overflows = time.monotonic(), torch.zeros((), device=device)
 
         with seeded(self.seed, device), fastest_convolutions(), bar:
             for batch, pixels in bar:
@@ -166,16 +167,12 @@ class Training:
                 inputs, wanted = self._batch(pixels, labels[batch], rng, device)
                 scores = learner.step(inputs, wanted, self.recipe.rate(position.step, total))
                 position.step += 1
-                if scores is None:
-                    position.skipped += 1
-                    overflows += 1
-                else:
-                    position.sums += scores
-                    overflows = 0
+                position.sums += scores
+                overflows = (overflows + 1) * scores[2]  # in a row
 
                 ends_epoch = position.step % per_epoch == 0 or position.step == total
                 due = rank == 0 and time.monotonic() - saved_at >= self.checkpoint_seconds
-                if ends_epoch or due or overflows or position.step % 50 == 1:
+                if ends_epoch or due or position.step % 50 == 1:  # only here do we wait for a GPU
                     loss = (position.means(per_epoch) or [0.0])[0]
                     if not math.isfinite(loss) or overflows >= min(_MOST_OVERFLOWS, total):
                         raise self._diverged(position.step)

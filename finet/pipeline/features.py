@@ -16,7 +16,8 @@ import torch
 
 from ..core.arrays import array_writer, open_array
 from ..core.store import Stage, Store
-from ..nets.architectures import BUILT_IN, OWN, Architecture, build_network
+from ..nets.architectures import BUILT_IN, OWN, Architecture
+from ..nets.building import build_network
 from ..nets.features import Features, extract, has_channels_last
 from ..nets.training import seeded
 from .networks import Network

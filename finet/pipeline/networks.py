@@ -21,14 +21,15 @@ from ..core.errors import FinetError
 from ..core.progress import say
 from ..core.store import CHECKPOINT, Facts, Stage, Store
 from ..core.tensors import load_tensors
-from ..nets.architectures import Architecture, build_network
+from ..nets.architectures import WEIGHTS, Architecture
+from ..nets.building import build_network
 from ..nets.custom_parts import OwnCode
 from ..nets.jobs import Job
 from ..nets.launch import launch
 from ..nets.recipe import Recipe
 from ..nets.training import seeded
 from ..nets.validation import HeldOut
-from ..nets.weights import WEIGHTS, load_network, save_network
+from ..nets.weights import load_network, save_network
 from .keys import schema_key
 from .labels import Labels
 from .packs import PackStage

@@ -20,10 +20,11 @@ import torch
 
 from ..config.parameters import Options
 from ..core.code_fingerprint import pack_for_sending
-from ..core.devices import cores, limit_threads, on_device
+from ..core.devices import cores, on_device
 from ..core.processes import child
 from ..core.progress import progress, say, speaks_on_stdout
 from ..core.store import Stage, Store, finish_each, work_through
+from ..core.threads import limit_threads
 from .networks import TrainedNetwork
 from .packs import PackStage
 from .probes import Probe

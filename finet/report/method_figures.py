@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 
 from .cluster_figures import scatter_clusters
-from .shown import ShownClasses, mosaic
+from .mosaics import mosaic
+from .shown import ShownClasses
 from .style import WIDTH, colour, picture, shorten
 from ..split.bucbam import alike, merge
 

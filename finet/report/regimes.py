@@ -16,7 +16,8 @@ from matplotlib.figure import Figure
 
 from ..core.formats import Panel, Table
 from ..methods.names import row_label
-from .style import MARKERS, PALETTE, WIDTH, colour, notice, picture, shorten
+from .pages import PALETTE
+from .style import MARKERS, WIDTH, colour, notice, picture, shorten
 from ..results.results import Results
 
 _SPEFINET = "SpeFiNet BUCBAM-SS"

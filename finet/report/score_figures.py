@@ -15,7 +15,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from ..methods.names import ROWS, MethodName, row_label
-from .style import PALETTE, WIDTH, colour, notice, picture, shorten
+from .pages import PALETTE
+from .style import WIDTH, colour, notice, picture, shorten
 from ..results.results import Results
 
 _RADAR = {"SpeNet": ":", "FiNet BUCBAM-SS": "--", "SpeFiNet BUCBAM-SS": "-"}

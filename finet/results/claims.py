@@ -14,8 +14,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from ..methods.names import FINER_FAMILIES, STUDIED_SPLITTERS
-from ..pipeline.clusters import MATCHED
+from ..methods.names import FINER_FAMILIES, MATCHED, STUDIED_SPLITTERS
 from .intervals import Sample
 from .published import published
 from .results import Results

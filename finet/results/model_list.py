@@ -18,9 +18,7 @@ from ..core.errors import FinetError, listing
 from ..core.files import PRIVATE, Damaged, read_json, reserve, write_json
 from ..core.store import STAGES
 from ..methods.names import FINER_FAMILIES, MethodName
-from ..methods.registry import Registry
-from ..nets.weights import WEIGHTS
-from ..pipeline.networks import Network
+from ..nets.architectures import WEIGHTS
 
 MODELS, VARIANTS = "models.json", "variants"  # in an output folder
 
@@ -40,7 +38,7 @@ class ModelEntry:
         """The weights files in the folder `run`."""
         if run.resolve().parent.name == VARIANTS and not (run / STAGES).exists():
             run = run.resolve().parents[1]
-        paths = [run / STAGES / Network.kind / key / WEIGHTS for key in self.networks]
+        paths = [run / STAGES / "network" / key / WEIGHTS for key in self.networks]
         if lost := [path for path in paths if not path.exists()]:
             raise FinetError(
                 f"{lost[0]} is missing. Repeat the command that made the run, to train it again."
@@ -111,6 +109,8 @@ def _stored_method(entries: list[ModelEntry], wanted: MethodName) -> str:
             return str((usual or family)[0])
     by_stem = {name.stem.lower(): name for name in reversed(stored)}
     if wanted.stem.lower() not in by_stem:
+        from finet.methods.registry import Registry  # which imports torch
+
         with suppress(FinetError):  # it may be a built-in name, spelt another way
             wanted = Registry().name(wanted.stem)
     return str(by_stem.get(wanted.stem.lower(), wanted.stem))

@@ -82,8 +82,12 @@ class Results(_Scores):
         self, setting: str | None, method: str, targets: Sequence[str], column: str = "score"
     ) -> pd.DataFrame:
         """Seeds by targets, with NaN for a target that has no score."""
-        table = self._rows(setting, method).pivot(index="seed", columns="target", values=column)
-        return table.reindex(columns=targets).astype(float)
+        rows, columns = self._rows(setting, method), pd.Index(targets, name="target")
+        seeds, lines = np.unique(rows.seed.to_numpy(), return_inverse=True)
+        places = columns.get_indexer(rows.target)
+        table = np.full((len(seeds), len(columns) + 1), np.nan)  # the last is for other targets
+        table[lines, places] = rows[column].to_numpy(float)
+        return pd.DataFrame(table[:, :-1], pd.Index(seeds, name="seed"), columns)
 
     def average(self, setting: str | None, method: str, targets: Sequence[str]) -> Sample:
         """The mean score over `targets`, for each seed that has them all."""

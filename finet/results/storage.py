@@ -17,7 +17,7 @@ from ..core.errors import FinetError
 from ..core.files import SHIPPED, Damaged, digest, read_json, write_json
 from ..core.keeping import replacing
 from ..core.sheets import read_sheet, write_sheet
-from ..pipeline.probes import REPLICATES_FILE
+from ..transfer.scores import REPLICATES_FILE
 
 KEYS = ["setting", "method", "target", "seed"]
 COLUMNS = [*KEYS, "metric", "score", "class_mean", "C", "validation"]

@@ -9,12 +9,10 @@ __all__ = ['directions', 'neighbour_graph', 'communities', 'shared_links', 'has_
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
 from ..core.arrays import blocks
-from ..core.devices import CPU
 from .base import Source, Splitter, check_count, check_number, renumber
 from .neighbours import VOTERS, nearest, vote
 
@@ -96,8 +94,8 @@ class GraphBased(Splitter):
         check_number("n_neighbors", self.n_neighbors, 2, 200)
         check_number("resolution", self.resolution, 0.001, 10)
 
-    def _working_device(self) -> torch.device:
-        return CPU
+    def _working_device(self) -> None:
+        return None
 
     def _groups(
         self, points: np.ndarray, unit_vectors: np.ndarray, graph: sparse.csr_matrix
@@ -105,7 +103,7 @@ class GraphBased(Splitter):
         raise NotImplementedError
 
     def _split(self, source: Source, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        drawn = source.read(np.sort(rng.permutation(rows)[:_MOST_IN_GRAPH])).numpy()
+        drawn = source.array(np.sort(rng.permutation(rows)[:_MOST_IN_GRAPH]))
         sample = np.array(list({point.tobytes(): point for point in drawn}.values()))
         if len(sample) < 8:
             return np.zeros(len(rows), int)
@@ -114,7 +112,7 @@ class GraphBased(Splitter):
         labels = self._groups(sample, known, graph)
         if len(sample) == len(rows):
             return labels
-        parts = (source.read(rows[block]).numpy() for block in blocks(len(rows), 8192))
+        parts = (source.array(rows[block]) for block in blocks(len(rows), 8192))
         found = (nearest(known, VOTERS, directions(part, sample)) for part in parts)
         return np.concatenate([vote(neighbours, labels)[0] for neighbours in found])
 

@@ -12,12 +12,10 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.base import clone
 from sklearn.metrics import pairwise_distances_argmin
 
 from ..core.arrays import check_finite, take
-from ..core.devices import CPU
 from ..core.errors import FinetError, FinetWarning
 from .base import Source, Splitter
 
@@ -57,8 +55,8 @@ class PerClass(Splitter):
                 f"PerClass takes a clusterer, as in {example}, not {self.clusterer!r}."
             )
 
-    def _working_device(self) -> torch.device:
-        return CPU
+    def _working_device(self) -> None:
+        return None
 
     def _split(self, source: Source, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         points = take(source.features, rows).astype(np.float64)

@@ -16,7 +16,7 @@ from typing import Any
 
 from ..core.files import read_json
 from ..core.store import STAGES
-from ..nets.hub import RESNET
+from ..nets.architectures import RESNET
 from ..split.registry import SPLITTERS
 from .cache import CACHE, THUMBNAIL
 

@@ -20,7 +20,7 @@ from ..core.errors import FinetError, FinetWarning
 from ..core.files import PRIVATE, Damaged, TooNew, read_versioned, write_json
 from ..core.schema import Schema
 from ..datasets.imageset import ImageSet
-from ..nets.features import PENULTIMATE
+from ..nets.architectures import PENULTIMATE, Architecture
 from .history import Entries, History, Match, pair_by_content, pair_by_path
 from .migration import from_format_1
 
@@ -46,6 +46,7 @@ class FeatureChoice(Schema):
     image_size: int | None = None
     layer: str = PENULTIMATE
     whole_image: bool = False
+    exact: bool = True  # as in every record that does not say
     file: str | None = None
 
     def moved(self, then: str | None, now: Path) -> Self:
@@ -67,6 +68,7 @@ class Record(History):
     splitter: SplitterChoice = SplitterChoice()
     features: FeatureChoice = FeatureChoice()
     backbone_key: str | None = None
+    architecture: Architecture | None = None  # the backbone's, which is slow to look up
     matrix: str | None = None  # a digest of ready features, in the order in which they came
     features_file: str | None = None  # in stages/, with a row for each image of `seen`
     features_checksum: str | None = None

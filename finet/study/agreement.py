@@ -14,10 +14,11 @@ import numpy as np
 import torch
 from sklearn.metrics import adjusted_rand_score
 
-from ..core.devices import CPU
 from ..core.errors import FinetWarning
-from ..nets.architectures import Architecture, build_network
+from ..core.tensors import CPU
+from ..nets.architectures import Architecture
 from ..nets.batches import augment
+from ..nets.building import build_network
 from ..nets.features import Features, extract
 from ..nets.feeding import feed, stream
 from ..nets.recipe import Recipe

@@ -19,9 +19,9 @@ from ..core.files import digest, reserve
 from ..core.sheets import write_sheet
 from ..core.store import Stage, among, walk
 from ..datasets.catalog import CATALOG
-from ..methods.names import SHOWN_SPLITTERS
+from ..methods.names import MATCHED, SHOWN_SPLITTERS
 from ..methods.registry import split_by_name
-from ..pipeline.clusters import MATCHED, ClusterStatistics, MatchedStatistics
+from ..pipeline.clusters import ClusterStatistics, MatchedStatistics
 from ..pipeline.data import class_sizes
 from ..pipeline.networks import TrainedNetwork
 from ..pipeline.packs import PackStage

@@ -20,7 +20,8 @@ from ..core.devices import cores, synchronise
 from ..core.errors import FinetError
 from ..core.linalg import matmul
 from ..core.store import Stage
-from ..nets.architectures import Architecture, build_network
+from ..nets.architectures import Architecture
+from ..nets.building import build_network
 from ..nets.features import Features
 from ..nets.feeding import fits_on
 from ..nets.learner import Learner, fastest_convolutions

@@ -17,9 +17,10 @@ from torch import Tensor, nn
 from ..core.devices import environment
 from ..core.errors import unknown
 from ..datasets.packed import Pack
-from ..nets.architectures import build_network
+from ..nets.architectures import PENULTIMATE
 from ..nets.batches import centre_crops, normalise
-from ..nets.features import PENULTIMATE, Features
+from ..nets.building import build_network
+from ..nets.features import Features
 from ..nets.training import seeded
 from ..pipeline.networks import TrainedNetwork
 from ..pipeline.pipeline import dataset_features, probe, source_features

@@ -25,7 +25,8 @@ from ..core.store import STAGES, Facts, Stage, Store, among
 from ..datasets.imageset import Dataset
 from ..methods.names import FROZEN, MethodName
 from ..methods.registry import Registry, split_by_name
-from ..nets.architectures import BUILT_IN, build_network
+from ..nets.architectures import BUILT_IN
+from ..nets.building import build_network
 from ..nets.custom_parts import OwnCode
 from ..nets.features import Features, check_repeatable
 from ..nets.training import seeded

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..core.devices import limit_threads
 from ..core.errors import MissingData, Unavailable
 from ..core.hardware import describe_device
 from ..core.store import Stage, among, walk
+from ..core.threads import limit_threads
 from ..datasets.catalog import CATALOG
 from ..datasets.imageset import Dataset, ImageSet
 from ..datasets.packed import fingerprint

@@ -14,10 +14,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.devices import pick_device
+from ..core.devices import check_device
 from ..core.errors import FinetError, FinetWarning, listing
 from ..core.files import file_digest
-from ..core.hardware import describe_device
 from ..core.keeping import keep
 from ..core.progress import say
 from ..core.sheets import NoHeader, read_sheet, table_bytes, write_table
@@ -103,7 +102,8 @@ def assign_images(
     network: for a split by a run of your own network, the function that made it.
     false_alarms: the share of ordinary images that may be called novel.
     """
-    where, out = pick_device(device), None if out is None else Path(out).expanduser()
+    check_device(device)
+    out = None if out is None else Path(out).expanduser()
     check_number("false_alarms", false_alarms, 0, 1)
     if out:
         check_table_output(out, "assign", "finer_class")
@@ -111,8 +111,7 @@ def assign_images(
     known, backbone = stored.pack, stored.backbone(features, network)
     listed, given = images_to_embed(images, out, Columns(path_column, label_column))
     source = backbone or given_rows(features, listed, images)
-    say(describe_device(where))
-    new = stored.embed(listed, source, where, skip_damaged)
+    new = stored.embed(listed, source, device, skip_damaged)
 
     wanted = _class_numbers(
         [given[path] for path in new.names], known.source, _folder_given(images)

@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import take
-from ..pipeline.clusters import view_class
-from ..report.pages import data_uri, render_page
-from ..report.style import PALETTE
+from ..report.pages import PALETTE, data_uri, render_page
 from ..split.base import rows_of_each
+from ..split.views import view_class
 from ..split_folder.rows import id_of
 from .findings import Findings
 from .images import SplitImages

@@ -19,8 +19,8 @@ from matplotlib.figure import Figure
 from ..core.files import reserve
 from ..core.keeping import replacing
 from ..core.sheets import write_table
-from ..report.pages import data_uri
-from ..report.style import FIGURES, MARKERS, PALETTE, WIDTH, Picture, picture, shorten
+from ..report.pages import PALETTE, data_uri
+from ..report.style import FIGURES, MARKERS, WIDTH, Picture, picture, shorten
 from .accuracy import GROUP, SUBGROUPS, compare_subgroups, summarise
 
 PLACED = "images.csv"

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..core.arrays import take
 from ..core.errors import FinetWarning, noting
@@ -30,7 +29,7 @@ from .naming import number_texts
 
 # %% ../../nbs/lib/subgroups/grouping.ipynb #4c5dd40c
 def find_groups(
-    splitter: Any, pack: SplitImages, device: torch.device, cache: Cache, key: str | None
+    splitter: Any, pack: SplitImages, device: str, cache: Cache, key: str | None
 ) -> np.ndarray:
     """The finer label of each image. `key` names the splitter and its inputs, if it is built in."""
     if key is None:

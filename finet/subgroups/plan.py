@@ -11,8 +11,7 @@ from typing import Any
 
 from ..core.errors import FinetError
 from ..core.schema import Schema
-from ..nets.features import PENULTIMATE
-from ..nets.hub import DEFAULT_BACKBONE, RESNET
+from ..nets.architectures import DEFAULT_BACKBONE, PENULTIMATE, RESNET
 from ..split_folder.record import RECORD, SHEET, FeatureChoice, Record, SplitterChoice
 from .request import OF_BUCBAM, Request, SplitParameters, make_splitter
 
@@ -49,8 +48,7 @@ def choose_splitter(request: Request, before: SplitterChoice | None) -> Splitter
     return choice.changed(kind=type(splitter).__name__, values=texts)
 
 # %% ../../nbs/lib/subgroups/plan.ipynb #3e1e0692
-def choose_features(request: Request, before: FeatureChoice | None) -> FeatureChoice:
-    """Where the features come from, given what was asked for and what the folder had `before`."""
+def _source_of_features(request: Request, before: FeatureChoice | None) -> FeatureChoice:
     changes = request.parameters.of_backbone()
     if request.features:
         return request.features
@@ -58,6 +56,17 @@ def choose_features(request: Request, before: FeatureChoice | None) -> FeatureCh
         return before.changed(**changes)
     names_layer = changes.get("layer", PENULTIMATE) != PENULTIMATE
     return FeatureChoice(backbone=RESNET if names_layer else DEFAULT_BACKBONE, **changes)
+
+
+def choose_features(request: Request, before: FeatureChoice | None) -> FeatureChoice:
+    """Where the features come from, given what was asked for and what the folder had `before`.
+
+    A folder keeps the precision that it was made with. A new one gets approximate features.
+    """
+    choice, exact = _source_of_features(request, before), request.parameters.exact
+    if exact is None:
+        exact = bool(before and before.backbone and before.exact)
+    return choice.changed(exact=exact) if choice.backbone else choice
 
 # %% ../../nbs/lib/subgroups/plan.ipynb #0238d9f6
 class Plan(Schema):

@@ -17,7 +17,7 @@ from ..config.profile import Seed
 from ..core.errors import FinetError, FinetWarning
 from ..core.schema import Schema
 from ..datasets.supplied import is_path
-from ..nets.hub import RESNET
+from ..nets.architectures import RESNET
 from ..split.registry import prepared, splitter_named
 from ..split_folder.record import FeatureChoice
 
@@ -43,6 +43,7 @@ class SplitParameters(Schema):
     image_size: PositiveInt | None = None
     split_layer: str | None = None
     whole_image: bool | None = None
+    exact: bool | None = None
     skip_damaged: bool = False
 
     def of_splitter(self) -> dict[str, Any]:

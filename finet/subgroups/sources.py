@@ -35,21 +35,26 @@ class Rows(NamedTuple):
 Source = Backbone | Rows
 
 
-def make_backbone(choice: FeatureChoice, network: Factory | None) -> Backbone | None:
-    """The chosen backbone, or None for ready features."""
+def make_backbone(
+    choice: FeatureChoice, network: Factory | None, record: Record | None = None
+) -> Backbone | None:
+    """The chosen backbone, or None for ready features. A `record` of it saves looking it up."""
     if choice.backbone is None:
         if network is not None:
             raise FinetError("`network` does not apply, as the features are given.")
         return None
     weights = Path(choice.weights) if choice.weights else None
-    return Backbone(
-        choice.backbone, weights, choice.image_size, network, choice.layer, choice.whole_image
-    )
+    options = (choice.image_size, network, choice.layer, choice.whole_image, choice.exact)
+    if record and record.architecture and record.features == choice:
+        as_before = Backbone(choice.backbone, weights, *options, known=record.architecture)
+        if as_before.key == record.backbone_key:
+            return as_before
+    return Backbone(choice.backbone, weights, *options)
 
 
 def backbone_of(split: Path, record: Record, network: Factory | None) -> Backbone:
     """The backbone that a split was made with."""
-    backbone = make_backbone(record.features, network)
+    backbone = make_backbone(record.features, network, record)
     if backbone is None:
         raise FinetError(f"{split} was made from ready features, so it has no backbone.")
     if record.backbone_key not in (None, backbone.key):

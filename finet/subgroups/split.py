@@ -15,12 +15,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from ..core.devices import pick_device
+from ..core.devices import check_device
 from ..core.errors import FinetError, FinetWarning, listing, noting
 from ..core.files import file_digest, reserve
-from ..core.hardware import describe_device
 from ..core.progress import say
 from ..core.sheets import table_bytes
 from ..core.store import STAGES
@@ -46,7 +44,7 @@ from finet.split_folder.review import (
     take_in,
     with_names,
 )
-from ..split_folder.saving import claim, locked, save, sheet_checksum
+from ..split_folder.saving import check_no_classifier, claim, locked, save, sheet_checksum
 from ..split_folder.sheet import Edits, read_edits
 from .accuracy import SUBGROUPS
 from .answers import OtherImages
@@ -69,7 +67,6 @@ from finet.subgroups.predictions import (
 )
 from .request import Request, SplitParameters, named_features
 from .result import FinerClasses
-from .score import check_no_classifier
 from .sources import Source, check_same_features, make_backbone, ready_rows
 from .suspects import SUSPECTS, cached_suspects
 
@@ -117,7 +114,7 @@ def _checked(
     review = _new_review(out, file, sheet, record)
     request = replace(request, edits_sheet=bool(review and review.finer_classes))
     plan = make_plan(request, record, sheet)
-    backbone = make_backbone(plan.features, network)
+    backbone = make_backbone(plan.features, network, record)
     splitter = None if plan.keeps_sheet else splitter_of(plan.splitter, request)
     check_class_sizes(splitter, images.labels)
 
@@ -152,7 +149,7 @@ def _outcomes(job: _Job, predictions: Any) -> tuple[Outcomes, str | None]:
         raise FinetError(f"{error} {hint}") from None
 
 # %% ../../nbs/lib/subgroups/split.ipynb #9ab8a4ff
-def _embedded(job: _Job, cache: Cache, device: torch.device) -> SplitImages:
+def _embedded(job: _Job, cache: Cache, device: str) -> SplitImages:
     images, source = job.given.images, job.source
     contents = [str(entry.content) for entry in job.match.now.values()]
     usable = embed(cache, images, contents, source, device, job.may_skip)
@@ -174,12 +171,10 @@ class _Grouped(NamedTuple):
 
 
 def _split_afresh(
-    job: _Job, pack: SplitImages, outcomes: Outcomes, cache: Cache, device: torch.device
+    job: _Job, pack: SplitImages, outcomes: Outcomes, cache: Cache, device: str
 ) -> _Grouped:
     choice = job.plan.splitter
-    key = choice.name and step_key(
-        choice.kind, choice.values, pack.checksum, pack.labels, str(device)
-    )
+    key = choice.name and step_key(choice.kind, choice.values, pack.checksum, pack.labels, device)
     labels = find_groups(job.splitter, pack, device, cache, key)
     failures = find_failures(pack, labels, outcomes, cache)
     if failures and failures.parts_within(labels):
@@ -226,6 +221,7 @@ def _save(
         path_column=given.columns.path,
         label_column=given.columns.label,
         backbone_key=job.source.key if plan.features.backbone else None,
+        architecture=job.source.architecture if isinstance(job.source, Backbone) else None,
         matrix=None if plan.features.backbone else job.source.key,
         features_file=features_file(pack.checksum),
         features_checksum=pack.checksum,
@@ -238,14 +234,13 @@ def _save(
     remove_other_features(job.out, record)
 
 # %% ../../nbs/lib/subgroups/split.ipynb #f9a19c24
-def _carry_out(job: _Job, predictions: Any, device: torch.device, notes: list[str]) -> FinerClasses:
+def _carry_out(job: _Job, predictions: Any, device: str, notes: list[str]) -> FinerClasses:
     with noting(notes):
         outcomes, predictions_file = _outcomes(job, predictions)
     claim(job.out, [SHEET, RECORD, GALLERY, SUSPECTS, SUBGROUPS], job.record)
     reserve(
         job.out, [DECISIONS, CORRECTED] if job.review and not (job.out / DECISIONS).exists() else []
     )
-    say(describe_device(device))
     with cache_of(job.out) as cache:
         pack = _embedded(job, cache, device)
         with noting(notes):
@@ -305,10 +300,11 @@ def split_images(
     export: a folder to fill with a folder of links for each finer class.
     path_column, label_column: a list's headings, where they are not the usual ones.
     parameters: n_neighbors, resolution, min_separation, merge_above, n_clusters, min_size,
-        high_score, rule, linkage, classifier_c, seed, image_size, split_layer, whole_image and
-        skip_damaged.
+        high_score, rule, linkage, classifier_c, seed, image_size, split_layer, whole_image,
+        exact and skip_damaged.
     """
-    out, where = Path(out).expanduser(), pick_device(device)
+    check_device(device)
+    out = Path(out).expanduser()
     links = [Path(export).expanduser()] if export else []
     options = SplitParameters.parse(parameters, "parameter")
     notes: list[str] = []
@@ -321,7 +317,7 @@ def split_images(
     with locked(out):
         with noting(notes):
             job = _checked(out, given, request, features, network, review)
-        found = _carry_out(job, predictions, where, notes)
+        found = _carry_out(job, predictions, str(device), notes)
         found.draw()
         for folder in links:
             export_links(found.pack.source, found.labels.tolist(), found.names, folder)

@@ -12,8 +12,8 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from ..core.devices import thread_pool
 from ..core.linalg import gram, matmul, to_double
+from ..core.threads import thread_pool
 
 _GRAM_BYTES = 2**31
 

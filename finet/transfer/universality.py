@@ -29,7 +29,7 @@ def summarise(table: pd.DataFrame, reference: str) -> pd.DataFrame:
         "anrg": 100 * gain.mean(axis=1, skipna=False),
         "mnrg": 100 * gain.median(axis=1, skipna=False),
         "vdc": 1000 * (gain.clip(lower=0) ** 2).sum(axis=1, skipna=False),
-        "borda": table.dropna().rank().sum(axis=1),
+        "borda": table.dropna().round(9).rank().sum(axis=1),  # rounding error must not break a tie
     }
     return pd.DataFrame(columns, index=table.index)
 

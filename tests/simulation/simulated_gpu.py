@@ -4,7 +4,7 @@ Each tensor's storage carries the name of the device that it would be on. Every 
 through `_Devices`, which refuses what a real GPU refuses, runs the call on the CPU, and marks the
 result. It refuses tensors on different devices in one call, and `.numpy()` of a GPU tensor; and for
 Apple's GPU, float64 and pooling by uneven factors. Mixed precision is the CPU's own autocast, so
-float16 really overflows.
+float16 really overflows. It counts the calls that would wait for the GPU.
 
 It tests no kernel, stream, memory limit or NCCL.
 """
@@ -18,11 +18,13 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
+from torch.optim import Optimizer
 from torch.overrides import TorchFunctionMode
 
 CPU = torch.device("cpu")
 VARIABLE = "FINET_SIMULATED_GPU"  # read by sitecustomize.py, in processes that a test starts
 _NO_TENSOR_WORK = {"_parse_to", "__set__", "_has_compatible_shallow_copy_type"}
+_WAITING = {"item", "tolist", "nonzero", "equal", "__bool__", "__float__", "__int__", "__index__"}
 _this_thread = threading.local()
 
 
@@ -32,7 +34,9 @@ class Simulation:
     count: int = 1
     precision: str = "bfloat16"  # or float16, as on a T4
     free_bytes: int = 2**33
+    numbered_names: bool = False  # so that a record shows which GPU did the work
     bytes_sent: int = 0  # from the CPU to a GPU, so far
+    waits: int = 0  # calls that would have waited for a GPU to finish its work, so far
     reserved_bytes: int = 0  # what torch holds but does not use
 
     def __str__(self):
@@ -124,6 +128,7 @@ class _Devices(TorchFunctionMode):
             return answers[name]
         if name in ("numpy", "__array__", "pin_memory") and device != CPU:
             raise TypeError(f"{name}: the tensor is on {device}; use .cpu() first")
+        self.simulation.waits += name in _WAITING and device != CPU
         if name == "copy_":  # the one operation that may cross devices
             return function(*args, **kwargs)
 
@@ -141,12 +146,13 @@ class _Devices(TorchFunctionMode):
     def _move(self, name, args, kwargs):
         tensor, copy = args[0], kwargs.pop("copy", False)
         wanted = args[1:] if name == "to" else (name,)
-        device, dtype, _, layout = torch._C._nn._parse_to(*wanted, **kwargs)
+        device, dtype, non_blocking, layout = torch._C._nn._parse_to(*wanted, **kwargs)
         if wanted and isinstance(wanted[0], torch.Tensor):
             device = _place(wanted[0])
         device = _numbered(device or _place(tensor))
         if _place(tensor) == CPU and device != CPU:
             self.simulation.bytes_sent += tensor.nbytes
+        self.simulation.waits += device != _place(tensor) and not non_blocking
         layout = layout or torch.preserve_format
         copy = copy or device != _place(tensor)
         return tensor.to(dtype or tensor.dtype, copy=copy, memory_format=layout), device
@@ -169,7 +175,9 @@ def _cuda_functions(simulation):
         "current_device": _current_gpu,
         "set_device": _set_gpu,
         "device": _on_gpu,
-        "get_device_name": lambda device=None: "Simulated GPU",
+        "get_device_name": lambda device="cuda": (
+            "Simulated GPU" + (f" {_numbered(device).index}" if simulation.numbered_names else "")
+        ),
         "get_device_capability": lambda device=None: (
             (7, 5) if simulation.precision == "float16" else (9, 0)
         ),
@@ -200,6 +208,7 @@ _EITHER_KIND = {
 def simulate(simulation):
     """Inside this block, and in the threads that start in it, torch sees these GPUs."""
     run_thread, start_autocast = threading.Thread.run, torch.autocast.__init__
+    by_device = Optimizer._group_tensors_by_device_and_dtype
 
     def run_with_devices(thread):  # torch keeps its modes for each thread
         with _Devices(simulation):
@@ -207,6 +216,10 @@ def simulate(simulation):
 
     def autocast_on_cpu(self, device_type, *args, **kwargs):
         start_autocast(self, "cpu", *args, **kwargs)
+
+    def by_simulated_device(*args, **kwargs):  # the real function is compiled, and sees the CPU
+        groups = by_device(*args, **kwargs).items()
+        return {(_place(group[0][0][0]), dtype): group for (_, dtype), group in groups}
 
     if simulation.kind == "cuda":
         patches = [patch.multiple(torch.cuda, **_cuda_functions(simulation), **_EITHER_KIND)]
@@ -218,9 +231,11 @@ def simulate(simulation):
         ]
     patches.append(patch.object(threading.Thread, "run", run_with_devices))
     patches.append(patch.object(torch.autocast, "__init__", autocast_on_cpu))
-    for name in dir(torch.optim.Optimizer):
+    grouping = staticmethod(by_simulated_device)
+    patches.append(patch.object(Optimizer, by_device.__name__, grouping))
+    for name in dir(Optimizer):
         if name.endswith("graph_capture_health_check"):  # it would ask the real driver
-            patches.append(patch.object(torch.optim.Optimizer, name, lambda self: None))
+            patches.append(patch.object(Optimizer, name, lambda self: None))
     with ExitStack() as stack:
         for each in patches:
             stack.enter_context(each)
