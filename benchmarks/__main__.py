@@ -13,12 +13,14 @@ DEFAULT = [
     "bucbam",
     "growth",
     "splits",
+    "embedding",
+    "startup",
     "pipeline",
     "reading",
     "training",
     "waiting",
 ]
-ON_REQUEST = ["evaluate", "memory", "subclasses", "suspects", "weak", "fit"]
+ON_REQUEST = ["evaluate", "memory", "subclasses", "approximation", "suspects", "weak", "fit"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -26,6 +26,7 @@ class Photographs:
     image_size: int | None = None
     backbone: str = DEFAULT_BACKBONE
     part: str = "train"
+    exact: bool = True
 
     def __str__(self) -> str:
         size = f" at {self.image_size} px" if self.image_size else ""
@@ -40,7 +41,7 @@ class Photographs:
         """The features of any images. They are cached under $FINET_RUNS."""
         folder = Path(os.environ.get("FINET_RUNS", "runs"))
         folder.mkdir(exist_ok=True)
-        backbone = Backbone(self.backbone, image_size=self.image_size)
+        backbone = Backbone(self.backbone, image_size=self.image_size, exact=self.exact)
         with open_cache(folder / "subclasses.sqlite") as cache:
             contents = contents_of(images, cache)
             rows = embed(cache, images, contents, backbone, torch.device(device))
