@@ -9,6 +9,11 @@ parser = ConfigParser()
 parser.read(Path(__file__).with_name("settings.ini"), encoding="utf-8")
 settings = parser["DEFAULT"]
 
+
+def requirements(*groups: str) -> list[str]:
+    return [name for group in groups for name in settings[f"{group}_requirements"].split()]
+
+
 setup(
     version=settings["version"],
     description=settings["description"],
@@ -17,9 +22,12 @@ setup(
     python_requires=f">={settings['min_python']}",
     install_requires=settings["requirements"].split(),
     extras_require={
-        "onnx": settings["onnx_requirements"].split(),
-        "dev": settings["dev_requirements"].split() + settings["onnx_requirements"].split(),
-        "bench": settings["bench_requirements"].split(),
+        "onnx": requirements("onnx"),
+        "lab": requirements("lab", "onnx"),
+        "docs": requirements("docs"),
+        "test": requirements("test", "docs", "onnx"),
+        "bench": requirements("bench"),
+        "dev": requirements("lab", "test", "docs", "onnx"),
     },
     packages=[*find_packages(include=["finet", "finet.*"]), "finet_data", "finet_experiments"],
     package_dir={"finet": "finet", "finet_data": "data", "finet_experiments": "nbs/experiments"},

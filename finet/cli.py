@@ -192,6 +192,13 @@ def _own_parameters(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
     return parameters
 
 
+def _example(args: argparse.Namespace) -> None:
+    from finet.subgroups.example import write_example
+
+    count = write_example(args.folder.expanduser())
+    print(f"Wrote {count} images of digits, and a simple model's predictions, to {args.folder}")
+
+
 def _split(args: argparse.Namespace) -> None:
     from finet.subgroups.gallery import GALLERY
     from finet.subgroups.split import split_images
@@ -276,7 +283,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _command(commands: Any, name: str, call: Callable, text: str) -> argparse.ArgumentParser:
-    parser = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+    parser = commands.add_parser(name, description=text, allow_abbrev=False)
     parser.set_defaults(call=call)
     return parser
 
@@ -311,7 +318,9 @@ def _add_parameters(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_columns(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--path-column", metavar="NAME", help="a list's column of image files")
+    parser.add_argument(
+        "--path-column", metavar="NAME", help="the column of a CSV list that holds the image files"
+    )
     text = "a list's column of labels, or its 0/1 columns joined by commas"
     parser.add_argument("--label-column", metavar="NAME", help=text)
 
@@ -324,7 +333,9 @@ def _add_any_images(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_ready_features(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--features", help="ready features, for a split that was made from such")
+    parser.add_argument(
+        "--features", help="the images' precomputed features, if `finet split` was given --features"
+    )
 
 
 def _add_labelled_images(parser: argparse.ArgumentParser) -> None:
@@ -354,14 +365,14 @@ def _add_study_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_comparing_commands(commands: Any) -> None:
-    sweep = _command(commands, "sweep", _sweep, "score the methods at each value of a parameter")
+    sweep = _command(commands, "sweep", _sweep, "repeat a study at several values of a parameter")
     sweep.add_argument("name", metavar="NAME", help="a parameter, such as high_score")
     sweep.add_argument("values", metavar="VALUE", nargs="+")
     text = "a second parameter and its values, for a grid"
     sweep.add_argument("--by", nargs="+", metavar=("NAME", "VALUE"), help=text)
     _add_study_options(sweep)
 
-    text = "score frozen backbones on some targets, by the paper's protocol"
+    text = "score pretrained networks with a linear probe"
     evaluate = _command(commands, "evaluate", _evaluate, text)
     text = (
         "a name or folder, ARCHITECTURE=CHECKPOINT, or A+B to fuse two; the first is the reference"
@@ -371,14 +382,14 @@ def _add_comparing_commands(commands: Any) -> None:
     evaluate.add_argument("--targets", metavar="TARGET", nargs="+", help=text)
     evaluate.add_argument("--profile", help="take the datasets and targets from this profile")
     evaluate.add_argument("--out", help="folder to write to (default: runs/evaluate)")
-    text = "also read earlier layers, and choose one on the hold-outs"
+    text = "also try earlier layers, and choose one on validation images"
     evaluate.add_argument("--layers", action="store_true", help=text)
     _add_fetch(evaluate)
     _add_parameters(evaluate)
 
 
 def _add_study_commands(commands: Any) -> None:
-    text = "run the experiment notebooks, and write every table and figure"
+    text = "run the experiments, and write every table and figure"
     reproduce = _command(commands, "reproduce", _reproduce, text)
     _add_study_options(reproduce)
     text = "train nothing: write the scores that are finished so far, and their report, into DIR"
@@ -393,7 +404,7 @@ def _add_study_commands(commands: Any) -> None:
     report.add_argument("runs", nargs="+", metavar="RUN", help=text)
     report.add_argument("--out", required=True, type=Path, help="folder to write to")
 
-    text = "list the runs in an output folder, with the parameters that tell them apart"
+    text = "list the runs that an output folder holds"
     runs = _command(commands, "runs", _runs, text)
     runs.add_argument("out", metavar="FOLDER", type=Path, help="such as runs/demo")
 
@@ -410,8 +421,11 @@ def _add_study_commands(commands: Any) -> None:
 
 # %% ../nbs/lib/cli.ipynb #82e0ef8b
 def _add_split_commands(commands: Any) -> None:
+    example = _command(commands, "example", _example, "write a small folder of digits to try out")
+    example.add_argument("folder", metavar="FOLDER", type=Path, help="a new folder to write to")
+
     split = _command(
-        commands, "split", _split, "find the finer classes in your images, and write a gallery"
+        commands, "split", _split, "cluster each class into subgroups, and write a gallery"
     )
     _add_labelled_images(split)
     text = "tree (default), graph, bucbam, kmeans, random, spectral, affinity or meanshift"
@@ -422,17 +436,19 @@ def _add_split_commands(commands: Any) -> None:
     )
     split.add_argument("--backbone", help=text)
     split.add_argument("--weights", help="your own checkpoint for the backbone, or for ResNet-50")
-    text = "a .npy or .npz file of ready features, in place of a backbone"
+    text = "a .npy or .npz file of precomputed features, in place of a backbone"
     split.add_argument("--features", help=text)
     text = "your model's path,prediction or path,correct: ranks the finer classes, worst first"
     split.add_argument("--predictions", metavar="FILE.csv", help=text)
-    text = "take in the names and decisions that you saved in the gallery"
+    text = "apply the names and decisions that you saved in the gallery"
     split.add_argument("--review", metavar="FILE.json", help=text)
     text = "write a folder of links for each finer class"
     split.add_argument("--export", metavar="DIR", help=text)
     _add_parameters(split)
 
-    assign = _command(commands, "assign", _assign, "put new images into a split's finer classes")
+    assign = _command(
+        commands, "assign", _assign, "put new images into the subgroups that were found"
+    )
     assign.add_argument("--split", required=True, type=Path, help="the folder of `finet split`")
     assign.add_argument("--out", required=True, type=Path, help="the .csv file to write")
     text = "the share of ordinary images that may be called novel (default: 0.05)"
@@ -456,7 +472,7 @@ def _add_training_commands(commands: Any) -> None:
     _add_parameters(train)
 
     embed = _command(
-        commands, "embed", _embed, "write the features of images under a trained model"
+        commands, "embed", _embed, "compute the features of images with a trained network"
     )
     text = "the folder of `finet train`, `reproduce` or `split`; or a backbone's name"
     embed.add_argument("--run", "--backbone", required=True, help=text)
@@ -470,7 +486,7 @@ def _add_training_commands(commands: Any) -> None:
 
 # %% ../nbs/lib/cli.ipynb #db757436
 def _add_mending_commands(commands: Any) -> None:
-    fit = _command(commands, "fit", _fit, "fit a classifier that serves a split's rare groups too")
+    fit = _command(commands, "fit", _fit, "fit a classifier that also serves the rare subgroups")
     fit.add_argument("split", metavar="SPLIT", type=Path, help="the folder of `finet split`")
     fit.add_argument("--out", required=True, type=Path, help="folder to write to")
     text = "labelled test images, on which to compare it with a plain classifier"
@@ -508,20 +524,66 @@ def _add_shipping_commands(commands: Any) -> None:
     export.add_argument("--out", required=True, type=Path, help="folder to write to")
     export.add_argument("--method", help=method)
 
+# %% ../nbs/lib/cli.ipynb #e6fde5f2
+_EXAMPLES = {
+    "Reproduce the paper": [
+        "reproduce --profile demo",
+        "report mini --out report",
+        "runs runs/demo",
+        "data check",
+        "doctor",
+    ],
+    "Compare settings and networks": [
+        "sweep high_score 0.5 0.7 0.9",
+        "evaluate resnet18.a1_in1k --targets digits",
+    ],
+    "Find subgroups in your own images": [
+        "example digits",
+        "split digits/train --out split",
+        "assign digits/new --split split --out placed.csv",
+    ],
+    "Mend a classifier that fails on a subgroup": [
+        "fit split --out model --test digits/test",
+        "predict digits/test --model model --out new.csv",
+        "score digits/test --split split --predictions new.csv --out scores",
+        "export model --out shipped",
+    ],
+    "Train networks on your own images": [
+        "train digits --out run",
+        "embed digits/new --run run --out features.npz",
+    ],
+}
+
+
+def _overview(parsers: dict[str, argparse.ArgumentParser]) -> str:
+    """The list of commands. It also adds each example to its command's own help."""
+    lines = []
+    for purpose, examples in _EXAMPLES.items():
+        lines.append(f"{purpose}:")
+        for example in examples:
+            name = example.split()[0]
+            parsers[name].epilog = f"example: finet {example}"
+            lines += [f"  {name:11}{parsers[name].description}", f"{'':15}finet {example}"]
+        lines.append("")
+    return "\n".join([*lines, "For a command's options, run: finet COMMAND --help"])
+
 # %% ../nbs/lib/cli.ipynb #a0156c87
 def _parser() -> argparse.ArgumentParser:
     text = "Find finer classes in labelled images, and learn better features from them."
-    parser = _Parser(prog="finet", description=text)
+    parser = _Parser(
+        "finet", description=text, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument(
         "--version", action="version", version=f"finet {installed_version('finet')}"
     )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", help="one of those below")
     _add_study_commands(commands)
     _add_comparing_commands(commands)
     _add_split_commands(commands)
     _add_training_commands(commands)
     _add_mending_commands(commands)
     _add_shipping_commands(commands)
+    parser.epilog = _overview(commands.choices)
     return parser
 
 # %% ../nbs/lib/cli.ipynb #e5e2cf65

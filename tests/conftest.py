@@ -24,6 +24,7 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 os.environ.pop("FINET_RUNS", None)  # no test may write among the user's runs
 
+ROOT = Path(__file__).parent.parent
 TINY_PROFILE = """
 threads = 1
 [datasets.shapes]
@@ -117,6 +118,12 @@ def gpu(request, simulated):
     simulation = simulated(replace(request.param))
     with torch.cuda.device(simulation.count - 1) if simulation.kind == "cuda" else nullcontext():
         yield torch.device(simulation.kind)
+
+
+@pytest.fixture
+def tools(monkeypatch):
+    """Lets a test import the scripts that build the manual."""
+    monkeypatch.syspath_prepend(ROOT / "docs/tools")
 
 
 @pytest.fixture

@@ -208,6 +208,17 @@ def all_datasets(data):
     return data
 
 
+def planted(modes, size=60, width=64, seed=0):
+    rng = np.random.default_rng(seed)
+    classes = np.repeat(np.arange(len(modes)), np.array(modes) * size)
+    truth = np.repeat(np.arange(sum(modes)), size)
+    return (
+        rng.normal(size=(sum(modes), width))[truth] + 0.3 * rng.normal(size=(len(truth), width)),
+        classes,
+        truth,
+    )
+
+
 def own_files(run):
     """The content of a run's results, tables, figures and report."""
     shared = {"stages", "curves", "variants", ".finet", "models.json"}

@@ -7,10 +7,10 @@ import pytest
 import timm
 import torch
 from conftest import leave_a_network_to_the_helper
+from miniatures import planted
 from simulated_gpu import Simulation
 from sklearn.cluster import AffinityPropagation
 from sklearn.datasets import load_digits
-from test_splitters import planted
 from torch import nn
 
 from finet import (

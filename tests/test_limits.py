@@ -94,7 +94,11 @@ def test_the_largest_legal_images_fit_and_larger_ones_are_refused(small_backbone
         ["split", "posters", "--out", "other", *small_backbone],
     )
     fitted, _, refused = printed.partition("status 0\n")
-    assert "2 deep images" in fitted and "100,000,000" in refused and "status 2" in refused
+    assert (
+        "2 images with a high bit depth" in fitted
+        and "100,000,000" in refused
+        and "status 2" in refused
+    )
 
 
 def test_the_probe_gives_the_same_answer_a_block_of_classes_at_a_time(monkeypatch):

@@ -55,7 +55,7 @@ class Decoder:
                     yield batch
                 bar.update(len(block))
         if any(stretched):
-            say(f"Stretched the contrast of {sum(stretched)} deep images.")
+            say(f"Stretched the contrast of {sum(stretched)} images with a high bit depth.")
         if any(stacks):
             say(f"Read only the first page of {sum(stacks)} TIFF files that have several.")
 

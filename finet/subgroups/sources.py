@@ -56,7 +56,7 @@ def backbone_of(split: Path, record: Record, network: Factory | None) -> Backbon
     """The backbone that a split was made with."""
     backbone = make_backbone(record.features, network, record)
     if backbone is None:
-        raise FinetError(f"{split} was made from ready features, so it has no backbone.")
+        raise FinetError(f"{split} was made from --features, so it has no backbone.")
     if record.backbone_key not in (None, backbone.key):
         raise FinetError(f"The weights of {backbone.title} have changed. Run `finet split` again.")
     return backbone

@@ -36,7 +36,7 @@ __all__ = ['check_features_given', 'given_rows', 'embed_new', 'StoredSplit', 'op
 def check_features_given(folder: Path, has_backbone: bool, features: Any) -> None:
     """Check that `features` are given exactly if the folder has no backbone."""
     if features is None and not has_backbone:
-        raise FinetError(f"{folder} was made from ready features. Pass the new images' --features.")
+        raise FinetError(f"{folder} was made from --features. Pass those of the new images too.")
     if features is not None and has_backbone:
         raise FinetError(f"{folder} has a backbone for the new images. Leave --features out.")
 

@@ -1,28 +1,19 @@
-"""What a reader meets in the notebooks, the report and the site."""
+"""What a reader meets in the notebooks and on the site."""
 
-import io
 import json
 import re
 import subprocess
 from pathlib import Path
 
 import nbformat
-import numpy as np
-import pytest
 import yaml
 from bs4 import BeautifulSoup
+from conftest import ROOT
 from papermill import inspect_notebook
-from PIL import Image
 
 import finet
-from finet.report.claim_figure import claims_figure
-from finet.report.cluster_figures import sample_clusters_figure
-from finet.report.report import headline
-from finet.report.shown import ShownClasses
-from finet.results.claims import comparisons, judge
 from finet.study.runner import experiment_notebooks
 
-ROOT = Path(__file__).parent.parent
 NOTEBOOKS = sorted(path for path in ROOT.glob("nbs/**/*.ipynb") if "checkpoint" not in str(path))
 
 
@@ -30,11 +21,6 @@ def links_of(notebook):
     cells = nbformat.read(notebook, 4).cells
     text = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
     return re.findall(r"\]\((?!https?:)([^)#]+)", text)
-
-
-@pytest.fixture
-def tools(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "docs/tools")
 
 
 def test_links_in_notebooks_lead_somewhere():
@@ -52,39 +38,12 @@ def test_each_experiment_links_to_the_library_and_to_the_next():
 
 
 def test_jupyterlab_serves_the_whole_checkout_and_renders_the_manual():
-    dry_run = ["make", "--dry-run", "--no-print-directory", "--old-file=.venv/installed", "lab"]
+    dry_run = ["make", "--dry-run", "--no-print-directory", "--old-file=.venv/has-lab", "lab"]
     command = subprocess.check_output(dry_run, cwd=ROOT)
     arguments = command.decode().partition("jupyter lab")[2].replace("\\", "").split()
     assert all(argument.startswith("--") for argument in arguments)  # so, no other root
     settings = ROOT / dict(each.split("=") for each in arguments)["--LabApp.app_settings_dir"]
     assert "Markdown Preview" in json.dumps(json.loads((settings / "overrides.json").read_text()))
-
-
-def test_the_report_can_be_found_around_and_explains_its_words(tools, tiny, tmp_path):
-    from links import broken_links
-
-    results = finet.Study(tiny, out=tmp_path / "run", workers=1).run()
-    report = finet.write_report(results, tmp_path / "report")
-    page = BeautifulSoup(report.read_text("utf-8"), "html.parser")
-    assert len(page.select("nav a")) > 5 and broken_links(report.parent) == []
-    assert not re.search(r"\bfig_?s?\d", page.get_text())
-    assert all(figure.select("input[type=checkbox]") for figure in page.select("figure"))
-    assert "position: sticky" in page.style.string
-    terms = " ".join(term.get_text() for term in page.select("dt"))
-    assert all(word in terms for word in ("RG", "aNRG", "mNRG", "VDC", "Borda"))
-    summary = page.select_one(".answers").get_text()
-    assert "(one seed)" in summary and not re.search(r"\[[+-]\d", summary)
-
-
-def test_a_report_with_no_scores_has_no_empty_verdicts(tools, tiny, tmp_path):
-    from links import broken_links
-
-    profile = {"base": str(tiny), "settings": {"main": {"targets": [], "methods": ["SpeNet"]}}}
-    results = finet.Study(profile, out=tmp_path / "run", workers=1).run()
-    page = finet.write_report(results, tmp_path / "report").read_text("utf-8")
-    assert not list(tmp_path.glob("report/*/fig3.*")) + list(tmp_path.glob("report/*/table1.*"))
-    assert "not run" not in page.partition('id="provenance"')[0].lower()
-    assert "Table S1" in page and broken_links(tmp_path / "report") == []
 
 
 def test_the_link_check_finds_missing_files_and_anchors(tools, tmp_path):
@@ -117,40 +76,6 @@ def test_every_public_name_has_an_example_that_uses_it(tools):
 
     code = examples()
     assert [name for name in finet.__all__ if f"finet.{name}" not in code.get(name, "")] == []
-
-
-@pytest.mark.full_figures
-def test_a_saved_figure_is_not_clipped_at_a_notebooks_resolution(tmp_path):
-    drawn = claims_figure(finet.Results.load("mini")).save(tmp_path)
-    pixels = np.asarray(Image.open(io.BytesIO(drawn._repr_png_())).convert("L"))
-    assert pixels[:, [0, -1]].min() == 255
-
-
-def test_claims_with_one_seed_get_no_verdict(tiny, tmp_path):
-    seeds = {"SpeNet": 2, "SpeFiNet BUCBAM-SS": 2}
-    results = finet.Study(tiny, out=tmp_path / "run", workers=1, seeds=seeds).run()
-    page = BeautifulSoup(finet.write_report(results, tmp_path / "run").read_bytes(), "html.parser")
-    (verdict,) = page.select(".verdict")
-    assert "SpeFiNet-BUCBAM beats SpeNet" in verdict.parent.get_text()
-    assert "one seed" in page.select_one("details#unjudged:not([open])").get_text()
-    assert "one seed" not in page.select_one(".answers").get_text()
-    assert "the paper's numbers" not in page.get_text()
-    assert "10 not judged" in headline(results) and "inconclusive" not in headline(results)
-
-
-def test_the_terminal_ends_with_this_runs_answers_and_then_the_shipped_studys(tiny, tmp_path):
-    profile = {"base": str(tiny), "report": {"beside": "mini"}}
-    text = headline(finet.Study(profile, out=tmp_path / "run", workers=1).run())
-    *_, here, shipped = text.split("\n\n")
-    assert here.startswith("What this run shows") and "better than SpeNet alone?" in here
-    assert "on photographs" in shipped and "with 8 seeds" in shipped
-
-
-def test_the_plot_has_every_claim_that_the_summary_counts():
-    mini = finet.Results.load("mini")
-    labels = claims_figure(mini).figure.axes[0].get_yticklabels()
-    plotted = [label.get_text().replace("-\n", "-").replace("\n", " ") for label in labels]
-    assert plotted == judge(comparisons(mini)).claim.tolist()
 
 
 def test_the_manuals_papermill_examples_pass_only_declared_parameters():
@@ -193,10 +118,3 @@ def test_the_sites_next_links_follow_the_reading_order():
     pages = re.findall(r"[\w/]+\.(?:md|ipynb)", sidebar)
     wanted = re.findall(r"\]\((.*?)\)", order)
     assert pages[1 : len(wanted) + 1] == wanted and site["format"]["html"]["lightbox"] is True
-
-
-def test_the_pictures_of_clusters_explain_their_rows(tiny, tmp_path):
-    shown = ShownClasses.of(finet.Study(tiny, out=tmp_path / "run", workers=1))
-    figure = sample_clusters_figure(shown).figure
-    assert "largest clusters: its size" in figure.get_suptitle()
-    assert all(label.get_text().endswith("images") for label in figure.axes[0].get_yticklabels())

@@ -1,24 +1,17 @@
-"""Ordinary inputs that are easy to misread, through the command line."""
+"""Folders, lists and image files that are easy to misread, through the command line."""
 
-import json
 import struct
 import zlib
-from argparse import Namespace
-from collections import deque
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pillow_heif
 import pytest
-import timm
-import torch
 from miniatures import class_folders, picture, table, write
 from PIL import Image
 
 from finet import split_images
 from finet.datasets.images import read_image
-from finet.subgroups.backbones import Backbone
 
 pytestmark = pytest.mark.filterwarnings("always::finet.core.errors.FinetWarning")
 RAMP = np.linspace(0, 1, 256).reshape(16, 16)
@@ -90,7 +83,7 @@ def test_deep_images_keep_their_contrast(command, small_backbone):
     write_deep_colour_png(folder / "colour.png", (RAMP * 4095).round())
     for file in folder.iterdir():
         assert np.allclose(np.asarray(read_image(file))[..., 1], RAMP * 255, atol=0.01), file
-    assert "contrast of 7 deep images" in command("split", "photos", "--out", "s", *small_backbone)
+    assert "contrast of 7 images" in command("split", "photos", "--out", "s", *small_backbone)
 
 
 def test_transparency_and_stray_values_do_not_cost_the_contrast(command, small_backbone):
@@ -111,7 +104,7 @@ def test_transparency_and_stray_values_do_not_cost_the_contrast(command, small_b
     page = Image.new("L", (8, 8))
     page.save(folder / "stack.tif", save_all=True, append_images=[page])
     printed = command("split", "photos", "--out", "s", *small_backbone)
-    assert "contrast of 5 deep images" in printed and "first page of 1 TIFF" in printed
+    assert "contrast of 5 images" in printed and "first page of 1 TIFF" in printed
 
 
 @pytest.mark.parametrize(
@@ -234,164 +227,3 @@ def test_tags_and_measurements_do_not_pass_for_classes(command, labels, message,
     np.save("ready.npy", np.eye(len(labels)))
     flags = ["--out", "split", "--features", "ready.npy"]
     assert command("split", "data/list.csv", *flags, status=status).count(message) == 1
-
-
-def test_a_bare_matrix_is_refused_once_images_move_under_it(command):
-    class_folders(Path("photos"), "ab", 2)
-    features = np.random.default_rng(0).random((4, 3))
-    np.save("bare.npy", features)
-    for _ in range(2):
-        command("split", "photos", "--out", "s", "--features", "bare.npy")
-    Path("photos/a/000.png").rename("photos/b/last.png")
-    assert "another image's row" in command("split", "photos", "--out", "s", status=2)
-    np.save("bare.npy", features[[1, 2, 3, 0]])
-    command("split", "photos", "--out", "s")
-
-
-def test_a_table_of_features_is_matched_by_its_index():
-    class_folders(Path("photos"), "ab", 1)
-    features = pd.DataFrame([[2.0], [1.0]], index=[Path("photos/b/000.png"), "photos/a/000.png"])
-    assert split_images("photos", "s", features=features).features.tolist() == [[1], [2]]
-
-
-def test_features_may_lack_the_images_that_were_skipped(command, classes_read):
-    classes_read(class_folders(Path("photos"), "ab", 2))
-    Path("photos/a/bad.png").write_text("damaged")
-    command("embed", "photos", "--run", "split", "--out", "f.npz", "--skip-damaged")
-    again = ["split", "photos", "--out", "s", "--features", "f.npz", "--skip-damaged"]
-    command(*again)
-    assert len(table("s/labels.csv")) == 4
-    picture(Path("photos/a/bad.png"), "a")
-    assert "no features for a/bad.png" in command(*again, status=2)
-
-
-@pytest.mark.parametrize("paths", [["apple/a", "apple red/a"], ["a/z", "a/more/b"]])
-def test_a_bare_matrix_is_refused_where_orders_disagree(command, paths):
-    paths = [f"{path}.png" for path in paths]
-    for path in paths:
-        picture(Path("photos", path), path)
-    np.save("bare.npy", np.eye(2))
-    assert "ambiguous" in command(
-        "split", "photos", "--out", "s", "--features", "bare.npy", status=2
-    )
-    np.savez("named.npz", features=np.eye(2), paths=paths)
-    found = split_images("photos", "s", features="named.npz")
-    assert [paths[row] for row in found.features.argmax(1)] == found.pack.names
-
-
-class Trap:
-    """Writes a file if it is ever unpickled."""
-
-    def __reduce__(self):
-        return Path.touch, (Path("executed").absolute(),)
-
-
-def prefixed(prefix, state):
-    return {prefix + name: value for name, value in state.items()}
-
-
-def zeroed(state):
-    return {name: 0 * value for name, value in state.items()}
-
-
-CHECKPOINTS = {
-    "Lightning": lambda s: {"state_dict": prefixed("model.", s), "hparams": {"data": Path("x")}},
-    "timm": lambda s: {"state_dict_ema": zeroed(s), "state_dict": s, "args": Namespace(lr=0.1)},
-    "DataParallel": lambda s: {"model_state_dict": prefixed("module.", s), "top1": np.float64(3)},
-    "compiled": lambda s: prefixed("_orig_mod.", s),
-    "with an optimiser": lambda s: {
-        "model": s,
-        "optimizer": {"state": {0: {"step": torch.ones(1)}}},
-    },
-    "with a history": lambda s: {"model": s, "losses": deque([0.5, 0.4], maxlen=9)},
-    "with code": lambda s: {"state_dict": s, "callback": Trap()},
-}
-
-
-@pytest.mark.parametrize("kind", CHECKPOINTS)
-def test_a_training_scripts_checkpoint_loads_and_runs_no_code(command, kind):
-    state = timm.create_model("test_vit", num_classes=7).state_dict()
-    torch.save(state, "plain.pt")
-    torch.save(CHECKPOINTS[kind](state), "last.ckpt")
-    class_folders(Path("photos"), "ab", 1)
-    features = []
-    for name in ("plain.pt", "last.ckpt"):
-        flags = ["--backbone", "test_vit", "--weights", name, "-p", "image_size", 48]
-        command("split", "photos", "--out", "split", *flags)
-        features += [np.load(file) for file in Path("split/stages").glob("*.npy")]
-    assert np.array_equal(*features) and not Path("executed").exists()
-
-
-def test_a_checkpoint_in_the_format_before_torch_1_6_loads():
-    state = timm.create_model("test_vit").state_dict()
-    torch.save(
-        {"model": state, "top1": np.float64(3)}, "old.pt", _use_new_zipfile_serialization=False
-    )
-    loaded = Backbone("test_vit", Path("old.pt")).model.state_dict()
-    assert any(torch.equal(weights, state["cls_token"]) for weights in loaded.values())
-
-
-def test_a_deeper_networks_checkpoint_is_not_cut_down(command):
-    torch.save(timm.create_model("test_vit", depth=7).state_dict(), "deep.pt")
-    flags = ["--backbone", "test_vit", "--weights", "deep.pt"]
-    photos = class_folders(Path("photos"), "a", 1)
-    assert "deeper network" in command("split", photos, "--out", "s", *flags, status=2)
-
-
-def test_two_networks_in_one_checkpoint_are_ambiguous(command):
-    state = timm.create_model("test_vit").state_dict()
-    torch.save({"student": state, "teacher": state}, "dino.pt")
-    flags = ["--backbone", "test_vit", "--weights", "dino.pt"]
-    photos = class_folders(Path("photos"), "a", 1)
-    assert "student., teacher." in command("split", photos, "--out", "s", *flags, status=2)
-
-
-@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "hf_hub:timm/resnet18.a1_in1k"])
-def test_timms_names_on_the_hub_mean_the_same_network(resnet18, name):
-    pixels = np.random.default_rng(0).integers(256, size=(1, 32, 32, 3), dtype=np.uint8)
-    cpu = torch.device("cpu")
-    expected = Backbone("resnet18.a1_in1k", image_size=32).embed(pixels, cpu)
-    assert np.array_equal(Backbone(name, image_size=32).embed(pixels, cpu), expected)
-
-
-def test_the_default_backbone_gives_what_transformers_does(command):
-    from transformers import AutoImageProcessor, AutoModel
-
-    try:
-        model = AutoModel.from_pretrained("facebook/dinov2-small")
-    except OSError as error:
-        pytest.skip(f"cannot download facebook/dinov2-small: {type(error).__name__}")
-    picture(Path("photos/a/wide.png"), "a", size=(400, 300))
-    processor = AutoImageProcessor.from_pretrained("facebook/dinov2-small")
-    inputs = processor(Image.open("photos/a/wide.png"), return_tensors="pt")
-    expected = torch.nn.functional.normalize(model(**inputs).pooler_output).detach().numpy()
-    command("split", "photos", "--out", "split")
-    (stored,) = Path("split/stages").glob("*.npy")
-    assert (np.load(stored) * expected).sum() > 0.995
-
-
-def test_a_path_may_start_from_the_home_folder(command, tmp_path, monkeypatch):
-    for variable in ("HOME", "USERPROFILE"):
-        monkeypatch.setenv(variable, str(tmp_path / "home"))
-    class_folders(tmp_path / "home/photos", "ab", 2)
-    np.save(tmp_path / "home/ready.npy", np.eye(4))
-    command("split", "~/photos", "--out", "~/split", "--features", "~/ready.npy", "--export", "~/x")
-    command("train", "~/photos", "--out", "~/run", "--labels", "~/split/labels.csv", *QUICK[:6])
-    command("embed", "~/photos", "--run", "~/run", "--out", "~/f.npz")
-    command(
-        "assign", "~/photos", "--split", "~/split", "--out", "~/a.csv", "--features", "~/ready.npy"
-    )
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["home"]
-
-
-def test_a_record_that_lacks_a_key_never_gives_a_traceback(command, classes_read):
-    classes_read(class_folders(Path("photos"), "ab", 2))
-    command("train", "photos", "--out", "run", *QUICK)
-    for folder, name, needed in [
-        ("split", "split.json", "labels"),
-        ("run", "models.json", "models"),
-    ]:
-        path = Path(folder, name)
-        whole = json.loads(path.read_text())
-        path.write_text(json.dumps({key: whole[key] for key in whole.keys() - {needed}}))
-        assert "damaged" in command("embed", "photos", "--run", folder, "--out", "f.npz", status=2)

@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from miniatures import planted
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
@@ -39,17 +40,6 @@ SPLITTERS = [
 each_splitter = pytest.mark.parametrize(
     "splitter", [clone(s).set_params(random_state=0) for s in SPLITTERS], ids=repr
 )
-
-
-def planted(modes, size=60, width=64, seed=0):
-    rng = np.random.default_rng(seed)
-    classes = np.repeat(np.arange(len(modes)), np.array(modes) * size)
-    truth = np.repeat(np.arange(sum(modes)), size)
-    return (
-        rng.normal(size=(sum(modes), width))[truth] + 0.3 * rng.normal(size=(len(truth), width)),
-        classes,
-        truth,
-    )
 
 
 def assert_valid(splitter, labels, classes):

@@ -9,7 +9,7 @@ from pathlib import Path
 import nbformat
 import pandas as pd
 import pytest
-from conftest import TINY_PROFILE
+from conftest import ROOT, TINY_PROFILE
 from miniatures import class_folders
 
 from finet import Hierarchy, Results
@@ -17,7 +17,6 @@ from finet.cli import main
 from finet.config.parameters import PARAMETERS, configure
 from finet.study.runner import experiment_notebooks
 
-ROOT = Path(__file__).parent.parent
 AWKWARD = ["<b>bold", "R&D_$5$", "=1+1", "ñ 100%"]
 TARGET = "<i>a_b&$c$ 犬"
 FIGURES = ["fig1", "fig2", "fig3", "fig8", "fig_s1", "fig_s2", "fig_s3", "fig_s4", "fig_s5"]
@@ -234,11 +233,3 @@ def test_a_file_that_finet_did_not_make_is_kept(tmp_path, capsys):
         "results.csv" in capsys.readouterr().err
         and (tmp_path / "results.csv").read_text() == "mine"
     )
-
-
-def test_importing_and_help_do_not_load_torch():
-    code = (
-        "import sys, finet, finet.cli as c; c._parser().format_help(); "
-        "assert not {'torch', 'numpy'} & set(sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,15 +1,14 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from conftest import ROOT
 
 from finet import Results
 from finet.config.parameters import PARAMETERS, configure
 from finet.study.study import Study
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

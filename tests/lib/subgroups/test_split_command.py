@@ -1,18 +1,16 @@
+"""`finet split` on a user's own folder."""
+
 import csv
-import shutil
 
 import numpy as np
 import pytest
 import timm
 import torch
-from miniatures import class_folders, picture
+from miniatures import picture
 from safetensors.torch import save_file
 
-from finet import FinetError, embed_images, load_model, split_images, train_images
+from finet import FinetError, embed_images, split_images, train_images
 from finet.cli import main
-from finet.core.errors import Unavailable
-from finet.study.runner import run_notebook
-from finet.subgroups.backbones import Backbone
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
 QUICK = {"epochs": 2, "batch_size": 8, "image_size": 12, "device": "cpu"}
@@ -135,100 +133,3 @@ def test_nothing_of_the_users_is_overwritten(images, tmp_path, ready):
     with pytest.raises(FinetError, match="inside the image folder"):
         train_images(tmp_path / "list.csv", images / "=cat/out", **QUICK)
     assert not list(images.rglob("out"))
-
-
-def test_the_default_model_is_the_latest_trained(images, tmp_path, ready):
-    split_images(images, tmp_path / "split", **ready)
-    train_images(images, tmp_path / "run", **QUICK)
-    train_images(images, tmp_path / "run", tmp_path / "split/labels.csv", seed=1, **QUICK)
-    default, latest = (
-        load_model(tmp_path / "run"),
-        load_model(tmp_path / "run", "SpeFiNet Labels", seed=1),
-    )
-    assert all(map(torch.equal, default.parameters(), latest.parameters()))
-
-
-def test_running_out_of_memory_is_one_message(images, tmp_path, monkeypatch, capsys):
-    def exhausted(*_):
-        raise torch.OutOfMemoryError("CUDA out of memory.")
-
-    monkeypatch.setattr("finet.nets.learner.Learner.step", exhausted)
-    assert main(["train", str(images), "--out", str(tmp_path / "run")]) == 1
-    assert "Lower batch_size" in capsys.readouterr().err
-
-
-def test_from_an_edited_sheet_to_features(images, tmp_path, ready, capsys):
-    split_images(images, tmp_path / "split", **ready)
-    sheet = tmp_path / "split/labels.csv"
-    assert train_images(images, tmp_path / "run", sheet, **QUICK).outputs.tolist() == [2, 4]
-    header, *lines = sheet.read_text("utf-8-sig").replace(",", ";").splitlines()
-    sheet.write_text(
-        "\r\n".join([header.upper(), *lines[::-1]]).replace("_1", " asleep"), "utf-8-sig"
-    )
-    capsys.readouterr()
-    train_images(images, tmp_path / "run", sheet, **QUICK)
-    assert "Training" not in capsys.readouterr().err
-    sheet.write_text("\n".join([header, *lines[1:]]).replace("cat_2", "cat_1"), "utf-8")
-    assert train_images(images, tmp_path / "run", sheet, **QUICK).outputs.tolist() == [2, 3]
-    assert "leaves out 1 images" in capsys.readouterr().err
-
-    shutil.move(tmp_path / "run", tmp_path / "moved")
-    for method in ("SpeNet", "FiNet", "SpeFiNet"):
-        assert (
-            main(
-                [
-                    "embed",
-                    str(images),
-                    "--run",
-                    str(tmp_path / "moved"),
-                    "--out",
-                    str(tmp_path / f"{method}.npz"),
-                    "--method",
-                    method,
-                ]
-            )
-            == 0
-        )
-    spenet, finet, both = (
-        np.load(tmp_path / f"{method}.npz") for method in ("SpeNet", "FiNet", "SpeFiNet")
-    )
-    assert np.array_equal(np.hstack([spenet["features"], finet["features"]]), both["features"])
-    assert both["paths"][-1] == "=cat/11.png" and both["labels"][-1] == "=cat"
-    by_run = split_images(images, tmp_path / "again", backbone=tmp_path / "moved").features
-    assert np.allclose(by_run / np.max(by_run, 1, keepdims=True), spenet["features"], atol=1e-5)
-    with pytest.raises(FinetError, match="no seed 4"):
-        load_model(tmp_path / "moved", seed=4)
-
-
-@pytest.mark.parametrize(
-    ("network", "width"),
-    [("resnet10t", 512), ("torchvision/shufflenet_v2_x0_5", 1024), ("test_vit", 64)],
-)
-def test_a_zoo_network_can_be_spenet_and_finet(tmp_path, network, width):
-    images = class_folders(tmp_path / "images", "ab", 4)
-    train_images(
-        images,
-        tmp_path / "run",
-        network=network,
-        **QUICK | {"image_size": 32, "crop": 32, "epochs": 1},
-    )
-    model = load_model(tmp_path / "run")
-    assert model(model.preprocess(images / "a/000.png")[None]).shape == (1, 2 * width)
-
-
-def test_the_guide_works_on_a_users_folder_and_writes_nothing_into_it(images, tmp_path, request):
-    try:
-        assert Backbone().model
-    except Unavailable as error:
-        pytest.skip(str(error))
-    before = sorted(images.rglob("*"))
-    guide = request.config.rootpath / "nbs/guides/own_images.ipynb"
-    run_notebook(
-        guide, tmp_path / "run.ipynb", {"images": str(images), "work": str(tmp_path / "work")}
-    )
-    assert (
-        sorted(images.rglob("*")) == before and len(rows(tmp_path / "work/split/labels.csv")) == 25
-    )
-    assert "<iframe" in (tmp_path / "run.ipynb").read_text("utf-8")
-    assert len(rows(tmp_path / "work/split/subgroups.csv")) > 1
-    assert "hard " not in (tmp_path / "work/split/labels.csv").read_text("utf-8")

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import nbformat
 import pytest
 from bs4 import BeautifulSoup
+from conftest import ROOT
 from IPython.core.interactiveshell import InteractiveShell
 from miniatures import class_folders, own_files
 
@@ -16,7 +17,7 @@ import finet
 from finet.config.parameters import PARAMETERS
 from finet.study.runner import experiment_notebooks
 
-GUIDES = Path(__file__).parent.parent / "nbs/guides"
+GUIDES = ROOT / "nbs/guides"
 EXPERIMENTS = {path.stem[3:]: path for path in experiment_notebooks()}
 
 

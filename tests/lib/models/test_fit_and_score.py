@@ -254,7 +254,7 @@ def test_a_bad_review_changes_nothing(split):
         ("fit train --out model", "no folder of `finet split`"),
         ("fit split --out split", "belongs to another command"),
         ("fit split --out train/model", "train"),
-        ("fit split --out model --test test", "Pass the new images' --features"),
+        ("fit split --out model --test test", "Pass those of the new images"),
         ("predict test --model split --out p.csv", "holds no model"),
         ("predict test --model split --out split/labels.csv", "did not make it"),
         ("split train --out split --predictions elsewhere.csv", "finet score"),

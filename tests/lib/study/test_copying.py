@@ -9,6 +9,7 @@ from unittest.mock import Mock
 
 import nbformat
 import pytest
+from conftest import ROOT
 from IPython.core.interactiveshell import InteractiveShell
 from miniatures import write
 
@@ -93,7 +94,7 @@ def test_nothing_of_the_users_is_mixed_up_or_lost():
 @pytest.mark.slow
 def test_the_colab_notebook_carries_on_from_drive(tiny, tmp_path, monkeypatch, capsys):
     """Its cells run as they are, with stand-ins for Colab and for pip. Only Drive outlives it."""
-    cells = nbformat.read(Path(__file__).parents[1] / "nbs/guides/colab/tiny.ipynb", 4).cells
+    cells = nbformat.read(ROOT / "nbs/guides/colab/tiny.ipynb", 4).cells
     write(Path("bin/pip"), ["#!/bin/sh", 'test -d "$3" || { echo "No folder $3"; exit 1; }'])
     Path("bin/pip").chmod(0o755)
     folders = [tmp_path / "bin", Path(sys.executable).parent, os.environ["PATH"]]
