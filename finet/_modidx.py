@@ -343,6 +343,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                    'finet.core.errors.FinetWarning': ('lib/core/errors.html#finetwarning', 'finet/core/errors.py'),
                                    'finet.core.errors.MissingData': ('lib/core/errors.html#missingdata', 'finet/core/errors.py'),
                                    'finet.core.errors.Unavailable': ('lib/core/errors.html#unavailable', 'finet/core/errors.py'),
+                                   'finet.core.errors.counted': ('lib/core/errors.html#counted', 'finet/core/errors.py'),
                                    'finet.core.errors.listing': ('lib/core/errors.html#listing', 'finet/core/errors.py'),
                                    'finet.core.errors.noting': ('lib/core/errors.html#noting', 'finet/core/errors.py'),
                                    'finet.core.errors.unknown': ('lib/core/errors.html#unknown', 'finet/core/errors.py')},

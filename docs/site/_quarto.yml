@@ -1,7 +1,7 @@
 project:
   type: website
-  render: ["index.md", "docs/*.md", "nbs/**/*.ipynb"]
-  resources: [LICENSE, data/profiles/*.toml, data/measured/constraints.txt, mini/report.html]
+  render: ["index.md", "CONTRIBUTING.md", "docs/*.md", "nbs/**/*.ipynb"]
+  resources: [LICENSE, data/profiles/*.toml, data/measured/*.*, mini/report.html]
 
 format:
   html:
@@ -25,6 +25,15 @@ website:
     contents:
       - text: Overview
         href: index.md
+      - docs/install.md
+      - section: Tutorials
+        contents:
+          - text: Reproduce the paper
+            href: docs/tutorial-reproduce.md
+          - text: Put your idea in its table
+            href: docs/tutorial-own-idea.md
+          - text: Find and mend a weak subgroup
+            href: docs/tutorial-weak-subgroup.md
       - nbs/index.ipynb
       - section: The experiments
         contents: nbs/experiments/*.ipynb
@@ -35,7 +44,7 @@ website:
           - nbs/lib/transfer/fusion.ipynb
           - nbs/lib/transfer/probe.ipynb
           - nbs/lib/results/intervals.ipynb
-      - section: Use it
+      - section: How to
         contents:
           - docs/own-images.md
           - text: Your own images, in Python
@@ -43,6 +52,7 @@ website:
           - docs/mending.md
           - text: Mending a classifier, in Python
             href: nbs/guides/mend.ipynb
+          - docs/training.md
           - docs/own-methods.md
           - text: Your own methods, in Python
             href: nbs/guides/own_methods.ipynb
@@ -52,16 +62,19 @@ website:
           - docs/gpu.md
           - nbs/guides/colab/tiny.ipynb
           - docs/full-scale.md
+          - docs/upgrading.md
       - section: Reference
         contents:
           - docs/glossary.md
           - docs/api.md
           - docs/parameters.md
           - docs/profiles.md
+          - docs/split-reference.md
+          - docs/inputs.md
           - docs/outputs.md
           - docs/paper-map.md
           - docs/benchmarks.md
-          - docs/notebooks.md
+      - CONTRIBUTING.md
       - section: The library
         contents: nbs/lib/**
       - text: The report on photographs

@@ -3,9 +3,11 @@
 import ast
 import inspect
 import re
+from copy import deepcopy
 from pathlib import Path
 
 import nbformat
+from docstring_parser import DocstringParam, DocstringStyle, parse
 
 import finet
 
@@ -13,39 +15,53 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "nbs/guides/examples.ipynb"
 
 
-def _signature(name: str, function: ast.FunctionDef) -> str:
-    for argument in ast.walk(function.args):
-        if isinstance(argument, ast.arg):
+def _signature(name: str, function: ast.FunctionDef, with_types: bool = False) -> str:
+    arguments = deepcopy(function.args)
+    arguments.args = [each for each in arguments.args if each.arg not in ("self", "cls")]
+    for argument in ast.walk(arguments):
+        if isinstance(argument, ast.arg) and not with_types:
             argument.annotation = None
-    function.args.args = [each for each in function.args.args if each.arg not in ("self", "cls")]
-    return f"{name}({ast.unparse(function.args)})"
+    return f"{name}({ast.unparse(arguments)})"
 
 
-def _description(docstring: str) -> str:
-    """A docstring as Markdown, in which a line `name: meaning` is an item of a list."""
+def _paragraphs(text: str | None) -> str:
+    return re.sub(r"(?<!\n)\n(?!\n)", " ", text or "").replace("<", "&lt;")
 
-    def item(found: re.Match) -> str:
-        names = ", ".join(f"`{name}`" for name in found[1].split(", "))
-        return f"- {names}: "
 
-    text = re.sub(r"^([a-zA-Z_]+(?:, [a-z_]+)*): ", item, inspect.cleandoc(docstring), flags=re.M)
-    text = re.sub(r"\n {4}", " ", text)
-    text = re.sub(r"^(- .*\n)(?=[^-\n])", r"\1\n", text, flags=re.M)
-    return text.replace("<", "&lt;")
+def _item(entry: DocstringParam, parameter: inspect.Parameter | None) -> str:
+    has_default = parameter is not None and parameter.default is not parameter.empty
+    default = f", default `{parameter.default!r}`" if has_default else ""
+    return f"- `{entry.arg_name}` (*{entry.type_name}*{default}): {_paragraphs(entry.description)}"
+
+
+def _description(name: str) -> list[str]:
+    """The docstring, with each argument's type and default, and what is returned."""
+    public = getattr(finet, name)
+    parsed = parse(public.__doc__, DocstringStyle.GOOGLE)
+    parts = [_paragraphs(parsed.short_description), _paragraphs(parsed.long_description)]
+    for title, kind in (("Parameters", "param"), ("Attributes", "attribute")):
+        entries = [entry for entry in parsed.params if entry.args[0] == kind]
+        known = inspect.signature(public).parameters if entries and kind == "param" else {}
+        if items := [_item(entry, known.get(entry.arg_name)) for entry in entries]:
+            parts += [f"**{title}**", "\n".join(items)]
+    if returned := parsed.returns:
+        parts += ["**Returns**", f"- *{returned.type_name}*: {_paragraphs(returned.description)}"]
+    return parts
 
 
 def _members(node: ast.ClassDef) -> str:
-    rows = []
+    items = []
     for member in node.body:
         if not isinstance(member, ast.FunctionDef) or not ast.get_docstring(member):
             continue
         if member.name.startswith("_"):
             continue
         is_property = any("property" in ast.unparse(each) for each in member.decorator_list)
-        call = member.name if is_property else _signature(member.name, member)
-        summary = ast.get_docstring(member).partition("\n\n")[0].replace("\n", " ")
-        rows.append(f"| `{call}` | {summary} |")
-    return "\n".join(["| Member | Meaning |", "|---|---|", *rows]) if rows else ""
+        call = member.name if is_property else _signature(member.name, member, with_types=True)
+        call += f"{':' if is_property else ' ->'} {ast.unparse(member.returns)}"
+        summary = ast.get_docstring(member).partition("\n\n")[0]
+        items.append(f"- `{call}`: {_paragraphs(summary)}")
+    return "\n".join(["**Methods and properties**", "", *items]) if items else ""
 
 
 def _as_code(cell: nbformat.NotebookNode) -> str:
@@ -87,9 +103,9 @@ def _entry(name: str, example: str) -> str:
     parts = [
         f"## `{name}`",
         f"```python\n{_signature(name, call)}\n```" if call else "",
-        _description(ast.get_docstring(node)),
+        *_description(name),
         _members(node) if isinstance(node, ast.ClassDef) else "",
-        f"Example ([source](../{notebook.as_posix()})):",
+        f"**Example.** The code of `{name}` is in [its notebook](../{notebook.as_posix()}).",
         example,
     ]
     return "\n\n".join(filter(None, parts))

@@ -8,17 +8,14 @@ from finet.core.files import SHIPPED
 from finet.core.formats import Panel, panel_markdown
 from finet.methods.names import row_label
 from finet.report.ceiling import ceiling_table
-from finet.report.layers import layer_table
-from finet.report.regimes import regime_table, rival_table
-from finet.results.claims import comparisons, judge
-from finet.results.intervals import Estimate, Sample
+from finet.report.claim_figure import tally
+from finet.results.intervals import Sample
 from finet.results.published import published
 
 MINI = Results.load("mini")
 _ELSEWHERE = {"unseen": Results.load("mini-unseen"), "larger": Results.load("mini-larger")}
 BUCBAM, EARLY, TURNED = "SpeFiNet BUCBAM-SS", "SpeFiNet Early", "SpeFiNet Turned"
 FROZEN = "Frozen resnet18.a1_in1k 128px"
-_RIVALS = ("SpeNet", "Ensemble")
 
 
 def _table(header: list[str], rows: list[list], left: tuple[int, ...] = (0,)) -> str:
@@ -49,9 +46,7 @@ def margin(better: str, worse: str, setting: str = "main", target: str | None = 
 _HEADLINE = {
     "SpeNet": "One network, trained on the classes",
     "Ensemble": "Two SpeNets, joined",
-    BUCBAM: "The paper's method",
-    TURNED: "SpeNet, joined with a network that learns [each image's class and quarter-turn]"
-    "(docs/findings.md#turned-images)",
+    BUCBAM: "The paper's method: SpeNet, joined with a network trained on finer classes",
     "SpeNet@conv3": "SpeNet alone, read at its last convolution",
 }
 
@@ -79,20 +74,8 @@ def scores(*methods: str) -> str:
     return _table(["Method", "Average", "Seeds", "Over SpeNet", "Over Ensemble"], rows)
 
 
-def deep() -> str:
-    rows = [
-        [method, score(method, "deep"), *(margin(method, rival, "deep") for rival in _RIVALS)]
-        for method in MINI.methods("deep")
-    ]
-    return _table(["Method", "Average", *(f"Over {rival}" for rival in _RIVALS)], rows)
-
-
-def growbrain() -> str:
-    rows = [
-        [setting, score("SpeNet", setting), margin("GrowBrain-WA", "SpeNet", setting)]
-        for setting in ("main", "decay-high")
-    ]
-    return _table(["Setting", "SpeNet", "GrowBrain-WA - SpeNet"], rows)
+def claims() -> str:
+    return tally(MINI)
 
 
 def recipes() -> str:
@@ -100,50 +83,20 @@ def recipes() -> str:
     return _table(["Setting", "Penultimate layer", "conv3"], rows)
 
 
-def claims() -> str:
-    parts = comparisons(MINI)
-    run = parts[parts.seeds > 0]
-    rows = []
-    for row in judge(run).itertuples():
-        verdicts = run.verdict[run.claim == row.claim]
-        held = f"{(verdicts == 'holds').sum()} of {len(verdicts)}"
-        finding = row.finding
-        if absent := (parts.claim == row.claim).sum() - len(verdicts):
-            held += f"; {absent} not run"
-            finding += ", where run"
-        measured = str(Estimate(row.margin, row.low, row.high, row.seeds))
-        weakest = [row.comparison, measured, row.seeds, finding]
-        rows.append([row.claim, row.published_margin, held, *weakest])
-    header = ["Claim", "Published margin", "Comparisons that hold", "The weakest"]
-    table = _table([*header, "Measured margin", "Seeds", "Finding"], rows, (0, 1, 3, 6))
-
-    untested = parts.claim[~parts.claim.isin(run.claim)].unique()
-    listed = "".join(f"\n- {claim}." for claim in untested)
-    return f"{table}\n\nNot yet measured:\n{listed}" if listed else table
-
-
-def layers() -> str:
-    return panel_markdown(layer_table(MINI).panels[0])
-
-
 def over_ensemble(method: str) -> str:
     cases = [("mini's four targets", "main", None), ("Three unseen targets", "unseen", None)]
-    unseen = _ELSEWHERE["unseen"].profile.settings["unseen"].targets
-    cases += [(f"{target} alone", "unseen", target) for target in unseen]
     rows = [
         [title, margin(method, "Ensemble", *case), margin(f"{method}@", "Ensemble@", *case)]
         for title, *case in cases
     ]
-    return _table(["Targets", "Over the Ensemble, penultimate layer", "Both at their best"], rows)
-
-
-def by_target(method: str) -> str:
-    targets = MINI.profile.settings["main"].targets
-    rows = [
-        [title, *(margin(method, "Ensemble", setting, target) for target in targets)]
-        for title, setting in [("mini", "main"), ("mini-larger", "larger")]
-    ]
-    return _table(["Over the Ensemble, penultimate layer", *targets], rows)
+    return _table(
+        [
+            "Targets",
+            "Over the Ensemble, penultimate layer",
+            "Over the Ensemble, each at its best layer",
+        ],
+        rows,
+    )
 
 
 def larger() -> str:
@@ -164,47 +117,5 @@ def ceiling() -> str:
     return panel_markdown(ceiling_table(Results.load("mini-ceiling")).panels[0])
 
 
-def regimes() -> str:
-    return panel_markdown(regime_table(MINI).panels[0])
-
-
-def rivals() -> str:
-    return panel_markdown(rival_table(MINI).panels[0])
-
-
-def search() -> str:
-    table = pd.read_csv(SHIPPED / "measured/search.csv")
-    rows = []
-    for candidate, seeds in table.groupby("candidate", sort=False):
-        scores = [", ".join(map(str, seeds[layer])) for layer in ("penultimate", "conv3")]
-        rows.append([candidate, *scores])
-    return _table(["Tried", "Penultimate layer", "conv3"], rows)
-
-
-def search_layers() -> str:
-    table = pd.read_csv(SHIPPED / "measured/search-layers.csv").drop(columns="seed")
-    means = table.groupby("candidate", sort=False).mean().map("{:.1f}".format).replace("nan", "")
-    header = ["", "Penultimate layer", "conv3", "Three layers", "Three layers, on unseen targets"]
-    return _table(header, means.reset_index().to_numpy().tolist())
-
-
-def backbones(panel: int) -> str:
-    return panel_markdown(panels(Evaluation(Results.load("backbones")))[panel])
-
-
-def sensitivity() -> str:
-    symbols = {"n_clusters": "K", "min_size": "S", "high_score": "S_H", "C": "C"}
-    columns = {
-        "pruned": "After pruning",
-        "symmetric single": "SS",
-        "symmetric complete": "SS, complete linkage",
-        "asymmetric single": "AS",
-        "asymmetric complete": "AS, complete linkage",
-    }
-    table = pd.DataFrame(MINI.run["sensitivity"])
-    chosen = [("The profile's values", table[table.default].iloc[0])]
-    for name, part in table.groupby("parameter", sort=False):
-        ends = (part.iloc[0], part.iloc[-1])
-        chosen += [(f"{symbols[name]} = {row.value:g}", row) for row in ends]
-    rows = [[title, *(f"{row[column]:.1f}" for column in columns)] for title, row in chosen]
-    return _table(["Finer classes a class", *columns.values()], rows)
+def backbones() -> str:
+    return panel_markdown(panels(Evaluation(Results.load("backbones")))[0])

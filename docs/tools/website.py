@@ -67,11 +67,13 @@ def stage(folder: Path) -> None:
     shutil.copytree(ROOT / "docs/site", folder)
     for name in ("docs/img", "data/profiles"):
         shutil.copytree(ROOT / name, folder / name)
-    for name in ("LICENSE", "data/measured/constraints.txt"):
-        (folder / name).parent.mkdir(exist_ok=True)
-        shutil.copy(ROOT / name, folder / name)
+    shutil.copy(ROOT / "LICENSE", folder)
+    (folder / "data/measured").mkdir()
+    for file in ROOT.glob("data/measured/*.*"):
+        shutil.copy(file, folder / "data/measured")
 
     stage_page(ROOT / "README.md", folder / "index.md")
+    stage_page(ROOT / "CONTRIBUTING.md", folder / "CONTRIBUTING.md")
     for page in ROOT.glob("docs/*.md"):
         stage_page(page, folder / "docs" / page.name)
     for notebook in ROOT.glob("nbs/**/*.ipynb"):

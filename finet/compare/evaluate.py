@@ -136,21 +136,30 @@ def evaluate(
     fetch: bool = False,
     **parameters: Any,
 ) -> Evaluation:
-    """Score frozen backbones on some targets, and write the scores, tables and plot into `out`.
+    """Score frozen networks with a linear probe, as `finet evaluate` does.
 
-    The result has `table()`, `latex()`, `figure()` and `results`. In a notebook, it shows the
-    tables and the plot.
+    Args:
+        backbones (list or dict): The networks, of which the first is the reference. A dict names
+            them. Each is a backbone that `split_images` takes, a text "architecture=checkpoint", or
+            an nn.Module whose output is its features. A module gets images with ImageNet's
+            normalisation. The text "A+B", or a tuple, fuses two.
+        targets (list, dict or None): Built-in names and paths. A dict names them, and may also hold
+            images from memory that have a test part.
+        out (path or None): The folder for the scores, tables and plot. By default it is
+            `runs/evaluate`.
+        layers (bool): Whether to try three earlier layers too, and choose one on validation images.
+        image_size (int or None): One size for all the networks. By default each has its own, and a
+            module has 224.
+        profile (str, Path or None): A profile that supplies the datasets, and by default the
+            targets.
+        network (callable or None): If the network is your own, the function that makes it.
+        fetch (bool): Whether to download the built-in targets that are missing.
+        **parameters (keywords): `data`, `device`, `probe_c`, `skip_damaged` and `threads`, as for a
+            study.
 
-    backbones: a list, or a dict by name. The first is the reference. Each is a name or folder as
-        for `split_images`, "architecture=checkpoint", an nn.Module, or "A+B" or a tuple to fuse.
-        A module gets ImageNet's normalisation, and its output is its features.
-    targets: built-in names and paths; or a dict by name of paths or of images with a test part.
-    layers: also read three earlier layers, and choose a layer on the probes' hold-outs.
-    image_size: for all backbones. By default each has its own, and a module has 224.
-    profile: take the datasets, and by default the targets, from this profile.
-    network: for a run that trained your own network, the function that made it.
-    fetch: download the built-in targets that are missing.
-    parameters: data, device, probe_c, skip_damaged and threads, as for a study.
+    Returns:
+        Evaluation: An object with `table()`, `latex()`, `figure()` and `results`. In a notebook, it
+        shows the tables and the plot.
     """
     study = _study_of(targets, profile, out, parameters)
     if layers and len(study.profile.settings[SETTING].probe.C) < 2:

@@ -136,15 +136,24 @@ def sweep(
     dry_run: bool = False,
     **parameters: Any,
 ) -> Sweep | Plan:
-    """Score the methods at each value of a parameter, and write `sweep.csv` and its plot.
+    """Repeat a study at each value of a parameter, as `finet sweep` does.
 
-    The result has `scores`, `table()`, `figure()` and `best`, which is chosen on the probes'
-    hold-outs. In a notebook, it shows the table and the plot.
+    It writes `sweep.csv` and a plot into the folder of the study.
 
-    parameter, values: a parameter's name and a list; or a dict of two names and their lists.
-    fetch: download the datasets that are missing.
-    dry_run: compute nothing, and return the plan of all the work.
-    parameters: those of `Study`, such as `methods`, `seeds`, `setting`, `splitters` and `out`.
+    Args:
+        parameter (str or dict): A parameter's name. For a grid, give a dict of two names and their
+            lists of values.
+        values (list or None): The values to try.
+        profile (str, Path or dict): The name of a shipped profile, a TOML file, or a dict with the
+            content of such a file.
+        fetch (bool): Whether to download the datasets that are missing.
+        dry_run (bool): Whether to compute nothing, and return the plan of all the work.
+        **parameters (keywords): The arguments of `Study`, such as `methods`, `seeds`, `setting`,
+            `splitters` and `out`.
+
+    Returns:
+        Sweep: An object with `scores`, `table()`, `figure()` and `best`, the value that did best on
+        validation images. In a notebook, it shows the table and the plot.
     """
     if isinstance(parameter, Mapping) and values is not None:
         raise FinetError("With a dict of values, give the profile by name: profile=...")

@@ -15,7 +15,7 @@ from PIL import Image
 
 from ..core.arrays import blocks
 from ..core.devices import cores
-from ..core.errors import FinetError
+from ..core.errors import FinetError, counted
 from ..core.progress import image_progress, say
 from .deep import STRETCHED
 from .images import HAS_PAGES
@@ -69,7 +69,8 @@ class Decoder:
         faults = "".join(f"\n  {self.damaged[row]}" for row in sorted(self.damaged))
         if count and not skip_damaged:
             raise FinetError(
-                f"{count} images cannot be used:{faults}\nMend them, or pass --skip-damaged."
+                f"{counted(count, 'image')} cannot be used:{faults}\n"
+                "Repair or remove such files, or pass --skip-damaged."
             )
         kept = ~np.isin(np.arange(len(images)), list(self.damaged))
         if not kept.any():

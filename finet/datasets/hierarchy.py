@@ -17,7 +17,12 @@ from ..core.files import read_json, write_json
 
 # %% ../../nbs/lib/datasets/hierarchy.ipynb #3dd05f7e
 class Hierarchy:
-    """A directed acyclic graph of classes, built from (parent, child) edges."""
+    """A directed acyclic graph of classes, such as WordNet.
+
+    Args:
+        edges (iterable of tuple): Pairs of a parent and its child.
+        nodes (iterable of str): Further classes, which need no edge.
+    """
 
     def __init__(self, edges: Iterable[tuple[str, str]] = (), nodes: Iterable[str] = ()):
         self.graph = nx.DiGraph(list(edges))

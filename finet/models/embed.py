@@ -131,12 +131,30 @@ def embed_images(
     device: str = "auto",
     skip_damaged: bool = False,
 ) -> tuple[int, int]:
-    """Write the features of `images` to the `.npz` file `out`, and return their shape.
+    """Write the features of images to a file, as `finet embed` does.
 
-    images: a folder, a CSV list, one image's path, a torch Dataset, or an array of images. The
-        folder of a split stands for the images that it was made from.
-    run: a run's folder, in which the other arguments choose the model, as for `load_model`; or
-        the folder of a split, for its backbone; or a backbone's name.
+    Args:
+        images (path, Dataset or array): A folder, a CSV list, the path of one image, a torch
+            Dataset, or an array of images. A folder that `split_images` wrote stands for the images
+            that it was given.
+        run (str or Path): The folder of a trained run, or the name of a backbone. A folder that
+            `split_images` wrote stands for its backbone.
+        out (str or Path): The .npz file to write. It holds `features`, `paths`, `labels` and
+            `skipped`.
+        method (str): The method of a trained run, as for `load_model`.
+        setting (str or None): The setting of the run. By default it is the first of the latest
+            command.
+        seed (int or None): The seed, with the same default.
+        network (callable, list or None): If the network is your own, the function that makes it. A
+            list has one for each network of the method.
+        path_column (str or None): The column of a CSV list that holds the files, if its heading is
+            unusual.
+        label_column (str or None): The column of a CSV list that holds the labels, likewise.
+        device (str): "auto", "cpu", "cuda", "cuda:N" or "mps".
+        skip_damaged (bool): Whether to leave out images that cannot be read.
+
+    Returns:
+        tuple: The number of images, and the width of their features.
     """
     out, where = Path(out).expanduser(), pick_device(device)
     _check_output(out)

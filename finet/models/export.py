@@ -114,14 +114,20 @@ def _predictor(found: Fitted | Predictor, network: Factory | None) -> Predictor:
 def export_model(
     model: Path | str, out: Path | str, *, method: str | None = None, network: Factory | None = None
 ) -> float:
-    """Write `model.onnx`, `model.json` and `predict.py` into the folder `out`.
+    """Write a classifier as ONNX, as `finet export` does.
 
-    It returns the largest difference from torch that its check found, and writes nothing if that is
-    above 0.001. It needs the extra `onnx`.
+    It writes `model.onnx`, `model.json` and `predict.py`, and needs the extra `onnx`. It first
+    checks that their probabilities are within 0.001 of torch's, or within 0.02 for a DINOv2 that
+    merges patches, and writes nothing otherwise.
 
-    model: the folder of `fit_classifier` or of `train_images`.
-    method: for a trained run, "FiNet" (the default) or "SpeNet".
-    network: for your own network, the function that made it.
+    Args:
+        model (str or Path): The folder that `fit_classifier` or `train_images` wrote.
+        out (str or Path): The folder to write to.
+        method (str or None): For the folder of `train_images`, "FiNet" (the default) or "SpeNet".
+        network (callable or None): If the network is your own, the function that makes it.
+
+    Returns:
+        float: The largest difference from torch that the check found.
     """
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise FinetError("Exporting needs more packages: pip install onnx onnxscript onnxruntime")

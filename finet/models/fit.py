@@ -137,16 +137,29 @@ def fit_classifier(
     device: str = "auto",
     skip_damaged: bool = False,
 ) -> FitResult:
-    """Fit a classifier on the features and finer classes of the folder `split`, into `out`.
+    """Fit a linear classifier that also serves rare subgroups, as `finet fit` does.
 
-    The result has the table `candidates`. With test images it also has `scores`, which compares
-    the chosen classifier with the plain one as `score_predictions` does. The test images play no
-    part in the choice.
+    Cross-validation on the training images chooses between a plain classifier and ones that learn
+    the finer classes. The test images play no part in that choice.
 
-    test: class folders, a CSV list, a torch Dataset of (image, label), or (images, labels).
-    features: the test images' ready features, for a split that was made from such.
-    network: for a split by a run of your own network, the function that made it.
-    path_column, label_column: the test list's headings, where they are not the usual ones.
+    Args:
+        split (str or Path): The folder that `split_images` wrote.
+        out (str or Path): The folder to write the classifier to.
+        test (path, Dataset, tuple or None): Labelled test images, in any form that `split_images`
+            takes.
+        features (array, path or None): The test images' precomputed features, if the finer classes
+            were found in such features.
+        network (callable or None): If the network is your own, the function that makes it.
+        path_column (str or None): The column of a CSV list that holds the files, if its heading is
+            unusual.
+        label_column (str or None): The column of a CSV list that holds the labels, likewise.
+        device (str): "auto", "cpu", "cuda", "cuda:N" or "mps".
+        skip_damaged (bool): Whether to leave out images that cannot be read.
+
+    Returns:
+        FitResult: An object whose table `candidates` has the results of the cross-validation. With
+        test images, its `scores` compares the chosen classifier with the plain one, as
+        `score_predictions` does.
     """
     out, where, stored = Path(out).expanduser(), pick_device(device), open_split(split)
     record, training = stored.record, _training_set(stored)

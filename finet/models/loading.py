@@ -91,13 +91,22 @@ def load_model(
     *,
     network: OwnNetworks = None,
 ) -> Embedder:
-    """A trained method of the folder `run`, as a module that gives its fused features.
+    """Load a trained method as a module that gives its features.
 
-    It is on the CPU, in evaluation mode, and its `preprocess` turns a PIL image or a path into its
-    input. A bare "FiNet" or "SpeFiNet" means the run's only one, or else the latest of BUCBAM-SS,
-    Turned and Labels. The setting and the seed default to the first of the latest command.
-    "SpeNet@conv3" reads another layer. `network` is the function that made your own network, or a
-    list with one for each network of the method.
+    Args:
+        run (str or Path): The folder of a study, or of `train_images`.
+        method (str): Any method of the run. "SpeNet@conv3" reads another layer. A bare "FiNet" or
+            "SpeFiNet" means the only one in the run, or else the latest of BUCBAM-SS, Turned and
+            Labels.
+        setting (str or None): The setting of the run. By default it is the first of the latest
+            command.
+        seed (int or None): The seed, with the same default.
+        network (callable, list or None): If the network is your own, the function that makes it. A
+            list has one for each network of the method.
+
+    Returns:
+        torch.nn.Module: A module on the CPU, in evaluation mode. Its `preprocess` turns a PIL image
+        or a path into one input tensor.
     """
     run = Path(run).expanduser()
     entry = find_model(run, method, setting, seed)
@@ -122,10 +131,19 @@ def load_classifier(
     *,
     network: Factory | None = None,
 ) -> Classifier:
-    """A trained network of the folder `run`, as a module that gives its logits.
+    """Load one trained network as a module that gives its logits.
 
-    Its `classes` names each output, and its `parents` gives the class of each. Otherwise it is
-    like `load_model`, for a method with one network.
+    Args:
+        run (str or Path): The folder of a study, or of `train_images`.
+        method (str): A method of the run that has one network, named as for `load_model`.
+        setting (str or None): The setting of the run. By default it is the first of the latest
+            command.
+        seed (int or None): The seed, with the same default.
+        network (callable or None): If the network is your own, the function that makes it.
+
+    Returns:
+        torch.nn.Module: A module like that of `load_model`. Its `classes` names each output, and
+        its `parents` gives the original class of each.
     """
     run = Path(run).expanduser()
     entry = find_model(run, method, setting, seed)

@@ -94,16 +94,27 @@ def predict_images(
     device: str = "auto",
     skip_damaged: bool = False,
 ) -> pd.DataFrame:
-    """Predict each image's class. It returns a table of `path`, `prediction` and `confidence`.
+    """Predict the class of each image, as `finet predict` does.
 
-    The confidence is the model's probability for that class. It is not calibrated.
+    Args:
+        images (path, Dataset or array): A folder, a CSV list, the path of one image, a torch
+            Dataset, or an array of images.
+        model (str or Path): The folder that `fit_classifier` or `train_images` wrote.
+        out (path or None): A .csv file to write the table to. If it holds other rows already, a
+            copy of it is kept.
+        method (str or None): For the folder of `train_images`, "FiNet" (the default) or "SpeNet".
+        features (array, path or None): The images' precomputed features, if the finer classes were
+            found in such features.
+        network (callable or None): If the network is your own, the function that makes it.
+        path_column (str or None): The column of a CSV list that holds the files, if its heading is
+            unusual.
+        label_column (str or None): The column of a CSV list that holds the labels, likewise.
+        device (str): "auto", "cpu", "cuda", "cuda:N" or "mps".
+        skip_damaged (bool): Whether to leave out images that cannot be read.
 
-    images: a folder, a CSV list, one image's path, a torch Dataset, or an array of images.
-    model: the folder of `fit_classifier` or of `train_images`.
-    out: a .csv file to write the table to. An earlier one with other rows is kept beside it.
-    method: for a trained run, "FiNet" (the default) or "SpeNet".
-    features: the images' ready features, for a classifier that was fitted on such.
-    network: for your own network, the function that made it.
+    Returns:
+        DataFrame: The `path`, `prediction` and `confidence` of each image. The confidence is the
+        model's probability for that class, and is not calibrated.
     """
     where, out = pick_device(device), None if out is None else Path(out).expanduser()
     if out:

@@ -184,20 +184,31 @@ def train_images(
     label_column: str | None = None,
     **parameters: Any,
 ) -> pd.DataFrame:
-    """Train SpeNet and FiNet into the run folder `out`, and return each network's accuracy.
+    """Train SpeNet and FiNet on your images, as `finet train` does.
 
-    With validation images, it also says whether training helped, on average and in the worst finer
-    class, and writes `validation.csv` and `subgroups.csv`.
+    If there are validation images, it also says whether training helped, on average and in the
+    worst finer class, and writes `validation.csv` and `subgroups.csv`. Those images are a `test` or
+    `val` folder beside `train`, or such a key of a dict.
 
-    images: class folders, a CSV list, a torch Dataset of (image, label), or (images, labels). The
-        validation accuracy needs a `test` or `val` part beside `train`: a folder, or a dict's key.
-    labels: a `labels.csv` with the finer classes.
-    finer_classes: how to get them otherwise. "bucbam", the default, clusters SpeNet's features.
-        "turned" makes four of each class by quarter-turns, and suits images that have an upright.
-    hold_out: without such a part, validate on a third of each class, and train on the rest.
-    path_column, label_column: a list's headings, where they are not the usual ones.
-    parameters: a study's, such as `epochs`, `device` and `balanced`, which shows FiNet every finer
-        class equally often; and your own `network`, `transform` and `loss`.
+    Args:
+        images (path, Dataset, tuple or dict): A folder with one folder for each class, a CSV list,
+            a torch Dataset of (image, label), or a pair (images, labels).
+        out (str or Path): The folder to write to.
+        labels (path or None): A `labels.csv` that gives the finer classes.
+        finer_classes (str or None): How to make the finer classes otherwise. "bucbam", the default,
+            clusters SpeNet's features. "turned" rotates each image by a random multiple of 90
+            degrees, and makes four finer classes of each class. It suits images with a natural
+            upright orientation.
+        hold_out (bool): If there are no validation images, whether to keep back a third of each
+            class for validation.
+        path_column (str or None): The column of a CSV list that holds the files, if its heading is
+            unusual.
+        label_column (str or None): The column of a CSV list that holds the labels, likewise.
+        **parameters (keywords): The parameters of a study, such as `epochs`, `device` and
+            `balanced`, and your own `network`, `transform` and `loss`.
+
+    Returns:
+        DataFrame: A row for each network, with its accuracy in percent.
     """
     parameters |= {"finer_classes": finer_classes, "hold_out": hold_out}
     parameters |= {"path_column": path_column, "label_column": label_column}

@@ -219,9 +219,15 @@ def _tables(results: Results) -> list[Table]:
 
 # %% ../../nbs/lib/report/report.ipynb #0bc55479
 def write_report(results: Results, out: Path | str) -> Path:
-    """Write the tables, the score figures, the verdicts and `report.html` under `out`.
+    """Write the tables, figures, verdicts and `report.html` of a study.
 
-    If `out` holds another run or its report, that one first moves into `variants/`, whole.
+    Args:
+        results (Results): The scores to report.
+        out (str or Path): The folder to write to. If it holds another run, all of that first moves
+            into `variants/`.
+
+    Returns:
+        Path: The file `report.html`.
     """
     out, scored = Path(out).expanduser(), not results.scores.empty
     reserve(out, REPORT_FILES)

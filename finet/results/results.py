@@ -64,9 +64,14 @@ class _Scores:
 
 # %% ../../nbs/lib/results/results.ipynb #e3892b62
 class Results(_Scores):
-    """A study's `scores`, one row a probe; their bootstrap `replicates`; and its record, `run`.
+    """The scores of a study. `Study.run` and `Results.load` return one.
 
     In a notebook, it shows the table of each setting.
+
+    Attributes:
+        scores (DataFrame): A row for each setting, method, target and seed.
+        replicates (ndarray): For each of those rows, its score on 500 resamples of the test images.
+        run (dict): The content of `run.json`.
     """
 
     @cached_property
@@ -81,7 +86,7 @@ class Results(_Scores):
     def by_seed(
         self, setting: str | None, method: str, targets: Sequence[str], column: str = "score"
     ) -> pd.DataFrame:
-        """Seeds by targets, with NaN for a target that has no score."""
+        """A table with a row for each seed and a column for each target. A gap is NaN."""
         rows, columns = self._rows(setting, method), pd.Index(targets, name="target")
         seeds, lines = np.unique(rows.seed.to_numpy(), return_inverse=True)
         places = columns.get_indexer(rows.target)
@@ -103,7 +108,7 @@ class Results(_Scores):
         return Sample(by_seed, {int(seed): name for seed, name in machines.items()})
 
     def best(self, setting: str | None, stem: str, targets: Sequence[str]) -> str:
-        """Of the methods called `stem` plus a K, the best on the probes' hold-outs.
+        """Of the methods called `stem` plus a K, the best on the probes' validation images.
 
         The test images play no part, and only the seeds that all have count. If nothing was
         searched or run, it is K = 16, or else the first.
@@ -117,7 +122,7 @@ class Results(_Scores):
         return [name for name in self.methods(setting) if name.partition("@")[0] == method]
 
     def best_layer(self, setting: str | None, method: str, targets: Sequence[str]) -> str:
-        """Of those rows, the best on the probes' hold-outs, chosen as in `best`."""
+        """Of those rows, the best on validation images, chosen as in `best`."""
         return _best_on_hold_outs(self, setting, self.at_layers(setting, method), targets) or method
 
     def why_absent(self, setting: str | None, method: str) -> str:

@@ -104,23 +104,38 @@ class Steps(NamedTuple):
 
 
 class Bucbam(Splitter):
-    """Bottom-up clustering-based merging.
+    """The paper's splitter: bottom-up clustering-based merging.
 
-    n_clusters: K, the clusters that each class starts with. "auto" keeps 37 images a cluster;
-        "sqrt" starts finer.
-    min_size: S, the fewest images that a cluster may have. "auto" is 40% of the mean cluster size,
-        and at least 2.
-    high_score: S_H, the score above which clusters are alike.
-    rule: "symmetric" (SS) or "asymmetric" (AS).
-    linkage: "single" merges connected components; "complete" needs every pair in a group to be
-        alike.
-    C: the classifiers' strength, on features scaled to a total variance of 100.
+    It runs k-means on each class, dissolves the clusters that are too small, and merges clusters
+    that a linear classifier cannot tell apart. A class in which no cluster reaches `min_size` stays
+    whole.
 
-    Besides `labels_` and `parents_`, a fitted splitter has `split_labels_` and `pruned_labels_`,
-    the clusters after the first two steps, and `similarities_`, each class's matrix M over its
-    pruned clusters in order. A class in which no cluster reaches S stays whole. With fewer than
-    about ten classes, a cluster's own kind is common among its negatives, so scores are low and too
-    little merges: lower `high_score`.
+    Each cluster's classifier takes its negative examples from all the classes. With fewer than
+    about ten classes, many of those resemble the cluster itself, so the scores are low and too
+    little merges. Lower `high_score` in that case.
+
+    Args:
+        n_clusters (int or str): The paper's K, the number of clusters that each class starts with.
+            "auto" gives about 37 images a cluster, and "sqrt" gives the square root of the class's
+            size. Both stay between 2 and 32.
+        min_size (int or str): The paper's S, the fewest images that a cluster may have. "auto" is
+            40% of the mean size of a cluster, and at least 2.
+        high_score (float): The paper's S_H. Two clusters are alike if each scores above this on the
+            other's classifier.
+        rule (str): "symmetric" needs both scores of a pair to be high. With "asymmetric", one of
+            them may be half as high.
+        linkage (str): "single" merges every chain of alike clusters. "complete" needs every pair in
+            a group to be alike.
+        C (float): The classifiers' inverse regularisation strength, for features that are scaled to
+            a total variance of 100.
+        random_state (int or None): The seed.
+        device (str): "auto", "cpu", "cuda", "cuda:N" or "mps".
+
+    Attributes:
+        split_labels_ (ndarray): Each image's cluster after k-means.
+        pruned_labels_ (ndarray): Each image's cluster after the small ones are dissolved.
+        similarities_ (list of ndarray): For each class, the matrix M of scores between its pruned
+            clusters.
     """
 
     def __init__(

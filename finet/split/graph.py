@@ -118,15 +118,18 @@ class GraphBased(Splitter):
 
 # %% ../../nbs/lib/split/graph.ipynb #23ccad98
 class GraphSplit(GraphBased):
-    """Split each class into the communities of its neighbour graph. It runs on the CPU.
+    """Split each class into the communities of its nearest-neighbour graph.
 
-    n_neighbors: how many images each is joined to. A group of under about half as many is not
-        found. At most 200.
-    resolution: Louvain's, up to 10. Raise it if small groups of a large class are missed.
-    merge_above: two groups merge if more than this share of one's links go to the other. Raise it
-        for more groups, and lower it for fewer.
+    It runs on the CPU. A class with fewer than eight distinct images stays whole.
 
-    A class of under eight distinct images stays whole.
+    Args:
+        n_neighbors (int): The number of neighbours that each image is joined to, at most 200. A
+            group with fewer than about half as many images is not found.
+        resolution (float): The resolution of Louvain's community detection, at most 10. Raise it if
+            small groups in a large class are missed.
+        merge_above (float): Two groups merge if more than this share of one group's links go to the
+            other. Raise it for more groups, and lower it for fewer.
+        random_state (int or None): The seed.
     """
 
     def __init__(

@@ -78,9 +78,14 @@ def best_by_silhouette(points: Points, rng: np.random.Generator) -> np.ndarray:
 class KMeansSplit(Splitter):
     """Split each class by k-means.
 
-    `n_clusters` is K; or "auto" for about 37 images a cluster; or "sqrt" for the root of the
-    class's size; or "silhouette" for the best K from 2 to 12. A class with fewer than K distinct
-    images gets one cluster for each.
+    A class with fewer distinct images than `n_clusters` gets one cluster for each.
+
+    Args:
+        n_clusters (int or str): The number of clusters in each class. "auto" gives about 37 images
+            a cluster, and "sqrt" gives the square root of the class's size. Both stay between 2 and
+            32. "silhouette" tries 2 to 12, and keeps the best.
+        random_state (int or None): The seed.
+        device (str): "auto", "cpu", "cuda", "cuda:N" or "mps".
     """
 
     def __init__(

@@ -36,11 +36,14 @@ def without_noise(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
 class PerClass(Splitter):
     """Split each class with a scikit-learn clusterer, or a pipeline that ends in one.
 
-    clusterer: anything with `get_params` and `fit_predict`. It runs on the CPU.
-    random_state: seeds each copy of the clusterer, unless that has a seed of its own.
+    Images that the clusterer labels as noise join the cluster of their nearest image. A class stays
+    whole if it is all noise, or has fewer images than the clusterer's `n_clusters` or a similar
+    parameter. It runs on the CPU.
 
-    Images labelled as noise join the cluster of their nearest image. A class that is all noise,
-    or has fewer images than the clusterer's `n_clusters` or a like parameter, stays whole.
+    Args:
+        clusterer (estimator): Any object with `get_params` and `fit_predict`.
+        random_state (int or None): Seeds each copy of the clusterer, unless that has a seed of its
+            own.
     """
 
     def __init__(self, clusterer: Any, *, random_state: Any = None):

@@ -30,9 +30,16 @@ __all__ = ['RandomSplit', 'SpectralSplit', 'AffinitySplit', 'MeanShiftSplit']
 
 # %% ../../nbs/lib/split/rivals.ipynb #db653ba3
 class RandomSplit(Splitter):
-    """Deal each class's images at random into `n_clusters` groups of equal size.
+    """Deal each class's images at random into groups of equal size.
 
-    A class with fewer images gets one group for each.
+    A class with fewer images than `n_clusters` gets one group for each.
+
+    Args:
+        n_clusters (int or str): The number of clusters in each class. "auto" gives about 37 images
+            a cluster, and "sqrt" gives the square root of the class's size. Both stay between 2 and
+            32.
+        random_state (int or None): The seed.
+        device (str): "auto", "cpu", "cuda", "cuda:N" or "mps".
     """
 
     def __init__(
@@ -86,9 +93,17 @@ def _distinct(points: Points) -> int:
 
 # %% ../../nbs/lib/split/rivals.ipynb #dbe3c812
 class SpectralSplit(_Borrowed):
-    """Split each class by spectral clustering of its `n_neighbors`-nearest-neighbour graph.
+    """Split each class by spectral clustering of its nearest-neighbour graph.
 
-    A class with no more than K distinct images gets one cluster for each.
+    A class with no more distinct images than `n_clusters` gets one cluster for each.
+
+    Args:
+        n_clusters (int or str): The number of clusters in each class. "auto" gives about 37 images
+            a cluster, and "sqrt" gives the square root of the class's size. Both stay between 2 and
+            32.
+        n_neighbors (int): The number of neighbours that each image is joined to.
+        random_state (int or None): The seed.
+        device (str): "auto", "cpu", "cuda", "cuda:N" or "mps".
     """
 
     def __init__(
@@ -128,9 +143,15 @@ class SpectralSplit(_Borrowed):
 
 # %% ../../nbs/lib/split/rivals.ipynb #5182f82c
 class AffinitySplit(_Borrowed):
-    """Split each class by affinity propagation, which chooses K.
+    """Split each class by affinity propagation, which chooses the number of clusters.
 
-    A class where it does not settle stays whole.
+    A class for which the algorithm does not converge stays whole.
+
+    Args:
+        damping (float): The damping factor, from 0.5 to 0.999.
+        max_iter (int): The most iterations for one class.
+        random_state (int or None): The seed.
+        device (str): "auto", "cpu", "cuda", "cuda:N" or "mps".
     """
 
     def __init__(
@@ -168,10 +189,15 @@ class AffinitySplit(_Borrowed):
 
 # %% ../../nbs/lib/split/rivals.ipynb #7c2541fb
 class MeanShiftSplit(_Borrowed):
-    """Split each class by mean-shift, which chooses K.
+    """Split each class by mean-shift, which chooses the number of clusters.
 
-    The bandwidth is the mean distance from an image to the neighbour at `quantile` of its class.
-    Where that is zero, the class stays whole.
+    A class whose bandwidth comes out as zero stays whole.
+
+    Args:
+        quantile (float): Sets the bandwidth. At 0.3, that is the mean distance within which an
+            image has 30% of its class.
+        random_state (int or None): The seed.
+        device (str): "auto", "cpu", "cuda", "cuda:N" or "mps".
     """
 
     def __init__(self, *, quantile: float = 0.3, random_state: Any = None, device: str = "auto"):

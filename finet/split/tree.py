@@ -84,15 +84,19 @@ def best_level(tree: list[Level], unit_vectors: np.ndarray) -> np.ndarray:
 
 # %% ../../nbs/lib/split/tree.ipynb #3384a226
 class TreeSplit(GraphBased):
-    """Build a tree of groups for each class, and cut it where it fits best. It runs on the CPU.
+    """Build a tree of groups for each class, and cut it where it fits best.
 
-    n_neighbors: how many images each is joined to. A group of under about half as many is not
-        found. At most 200.
-    resolution: Louvain's, up to 10. Raise it if small groups of a large class are missed.
-    min_separation: a class stays whole unless its groups are further apart than this, from -4 to
-        100. Lower it for subclasses that are much alike.
+    This is the default of `finet split`. It chooses the number of finer classes itself, and runs on
+    the CPU. A class with fewer than eight distinct images stays whole.
 
-    A class of under eight distinct images stays whole.
+    Args:
+        n_neighbors (int): The number of neighbours that each image is joined to, at most 200. A
+            group with fewer than about half as many images is not found.
+        resolution (float): The resolution of Louvain's community detection, at most 10. Raise it if
+            small groups in a large class are missed.
+        min_separation (float): A class stays whole unless its groups are further apart than this.
+            It runs from -4 to 100. Lower it to find subclasses that are much alike.
+        random_state (int or None): The seed.
     """
 
     def __init__(

@@ -74,18 +74,25 @@ def _changes(parameters: Mapping[str, Any], study: StageGraph) -> list[str]:
 
 # %% ../../nbs/lib/study/study.ipynb #009897c0
 class Study(StageGraph):
-    """A profile with parameters applied, as in `Study("mini", epochs=10, out="runs/short").run()`.
+    """A comparison of methods: the networks to train, and the targets to score them on.
 
-    profile: a shipped name, a TOML file, or a dict with such a file's content.
-    splitters: your splitters by name. "GMM" gives the methods "FiNet GMM" and "SpeFiNet GMM".
-    own_methods: your methods by name. Each takes a `Pipeline`, and returns the networks to fuse.
-    datasets: your datasets by name, for `source` and `targets`. Each is a path, a torch Dataset,
-        a pair (images, labels), or a dict of those with the keys "train" and "test".
-    transform, loss: replace the augmentation and the cross-entropy of every training.
-    parameters: those of `finet reproduce`. `network` may also be a function from the number of
-        classes to a module that ends in its classifier.
+    Unless you give `methods`, your own splitters and methods become extra rows of Table 1.
 
-    Without `methods`, your splitters and methods become extra rows of Table 1.
+    Args:
+        profile (str, Path or dict): The name of a shipped profile, a TOML file, or a dict with the
+            content of such a file.
+        splitters (dict or None): Your splitters, by name. The name "GMM" gives the methods "FiNet
+            GMM" and "SpeFiNet GMM".
+        own_methods (dict or None): Your methods, by name. Each is a function that takes a
+            `Pipeline` and returns the networks to fuse.
+        datasets (dict or None): Your datasets, by name, for use as `source` or among the `targets`.
+            Each is a path, a torch Dataset, a pair (images, labels), or a dict of those with the
+            keys "train" and "test".
+        transform (callable or None): Replaces the augmentation of every training.
+        loss (callable or None): Replaces the cross-entropy of every training.
+        **parameters (keywords): The parameters of `finet reproduce`, such as `methods`, `epochs`
+            and `out`. `network` may also be a function from the number of classes to a module that
+            ends in its classifier.
     """
 
     def __init__(

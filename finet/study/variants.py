@@ -68,10 +68,16 @@ def _contents(folder: Path) -> dict[str, str]:
 
 
 def list_runs(out: Path | str) -> pd.DataFrame:
-    """The runs in the output folder `out`: the one at its top, and then the others, newest first.
+    """List the runs that an output folder holds, as `finet runs` does.
 
-    The columns are `folder`, when it was last `written`, what it `has`, and each parameter that
-    is not the same in all. Runs with equal parameters differ in their images or in your own code.
+    Args:
+        out (str or Path): The output folder.
+
+    Returns:
+        DataFrame: A row for the run at the top of the folder, and then the others, the newest
+        first. The columns are its `folder`, when it was last `written`, what it `has`, and each
+        parameter in which the runs differ. Runs with equal parameters differ in their images or in
+        your own code.
     """
     out = Path(out).expanduser()
     others = sorted(set(variants(out)) - {out}, key=lambda path: _contents(path)["written"])

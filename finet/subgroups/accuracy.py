@@ -92,7 +92,7 @@ def summarise(table: pd.DataFrame, right: Mapping[str, np.ndarray]) -> str:
         lines.append(f"  Against the first, on all the images: {_gain(overall)}.")
         clear = rows[rows.p_value < 0.05 / len(rows)]
         for word, groups in [("better", clear.difference > 0), ("WORSE", clear.difference < 0)]:
-            if found := [f"{_name(row)}, {_gain(row)}" for _, row in clear[groups].iterrows()]:
+            if found := [f"{_name(row)} by {_gain(row)}" for _, row in clear[groups].iterrows()]:
                 lines.append(f"  It is clearly {word} on {listing(found, 3)}.")
         if clear.empty:
             lines.append("  No single subgroup shows a clear difference.")

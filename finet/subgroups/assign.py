@@ -32,7 +32,6 @@ from ..split_folder.cache import Cache, cache_of
 from .inputs import images_to_embed
 from .novelty import are_novel, new_groups
 from .stored import given_rows, open_split
-from .weak import FALSE_ALARMS
 
 # %% ../../nbs/lib/subgroups/assign.ipynb #9a65526b
 def _class_numbers(labels: list[str], known: ImageSet, folder: str) -> np.ndarray:
@@ -88,19 +87,30 @@ def assign_images(
     label_column: str | None = None,
     device: str = "auto",
     skip_damaged: bool = False,
-    false_alarms: float = FALSE_ALARMS,
+    false_alarms: float = 0.05,
 ) -> pd.DataFrame:
-    """Put new images into the finer classes of the folder `split`, and return the table.
+    """Put new images into finer classes that were found before, as `finet assign` does.
 
-    Its columns are `path`, `class`, `finer_class`, `confidence` (the share of the neighbours'
-    vote), `novel` (whether the image is unlike all those of its class), and `new_group` (a number
-    that new images share if they form a group of their own, and otherwise 0).
+    Args:
+        images (path, Dataset or array): A folder, a CSV list, the path of one image, a torch
+            Dataset, or an array of images.
+        split (str or Path): The folder that `split_images` wrote.
+        out (path or None): A .csv file to write the table to.
+        features (array, path or None): The images' precomputed features, if the finer classes were
+            found in such features.
+        network (callable or None): If the network is your own, the function that makes it.
+        path_column (str or None): The column of a CSV list that holds the files, if its heading is
+            unusual.
+        label_column (str or None): The column of a CSV list that holds the labels, likewise.
+        device (str): "auto", "cpu", "cuda", "cuda:N" or "mps".
+        skip_damaged (bool): Whether to leave out images that cannot be read.
+        false_alarms (float): The share of ordinary images that may be called novel.
 
-    images: a folder, a CSV list, one image's path, a torch Dataset, or an array of images.
-    out: a .csv file to write the table to.
-    features: the images' ready features, for a split that was made from such.
-    network: for a split by a run of your own network, the function that made it.
-    false_alarms: the share of ordinary images that may be called novel.
+    Returns:
+        DataFrame: The `path`, `class` and `finer_class` of each image. `confidence` is the winner's
+        share of the neighbours' vote, and `novel` says whether the image is unlike all those of its
+        class. New images that form a group of their own share a number in `new_group`, which is 0
+        for the others.
     """
     check_device(device)
     out = None if out is None else Path(out).expanduser()

@@ -18,7 +18,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from ..core.errors import listing
+from ..core.errors import counted, listing
 from ..core.files import file_digest
 from ..core.keeping import EARLIER, keep, replacing
 from ..core.sheets import write_table
@@ -95,8 +95,7 @@ def _on_failures(found: Findings) -> Iterator[str]:
 def _on_suspects(found: FinerClasses) -> Iterator[str]:
     undecided = found.suspects[found.suspects.decision == ""]
     kinds = undecided.kind.value_counts()
-    titles = {"label": "labels", "outlier": "outliers", "duplicate": "duplicates"}
-    counts = ", ".join(f"{kinds.get(kind, 0):,} {title}" for kind, title in titles.items())
+    counts = ", ".join(counted(kinds.get(k, 0), k) for k in ("label", "outlier", "duplicate"))
     yield f"Suspects to check: {counts}."
     if alike := int((undecided.alike > 0).sum()):
         yield f"{alike:,} of those labels may be right, as the images may form a rare subgroup."

@@ -116,17 +116,29 @@ def score_predictions(
     device: str = "auto",
     skip_damaged: bool = False,
 ) -> GroupScores:
-    """Score models on labelled test `images`, in each finer class of the folder `split`.
+    """Score models in each subgroup of a test set, as `finet score` does.
 
-    The result shows a summary and a plot in a notebook. Its table is `subgroups`, with a row for
-    each model and finer class. Only the images that every model has a prediction for are counted.
+    Only the images for which every model has a prediction are counted.
 
-    images: class folders, a CSV list, a torch Dataset of (image, label), or (images, labels).
-    predictions: one model's, as for `split_images`; or a list of such, or a dictionary of them by
-        the models' names. The others are compared with the first.
-    out: a folder for `subgroups.csv`, `images.csv` and the plot.
-    features: the images' ready features, for a split that was made from such.
-    network: for a split by a run of your own network, the function that made it.
+    Args:
+        images (path, Dataset or tuple): A folder with one folder for each class, a CSV list, a
+            torch Dataset of (image, label), or a pair (images, labels).
+        split (str or Path): The folder that `split_images` wrote.
+        predictions (path, list or dict): One model's predictions, as `split_images` takes them. For
+            several models, give a list, or a dict by name. The others are compared with the first.
+        out (path or None): A folder for `subgroups.csv`, `images.csv` and the plot.
+        features (array, path or None): The images' precomputed features, if the finer classes were
+            found in such features.
+        network (callable or None): If the network is your own, the function that makes it.
+        path_column (str or None): The column of a CSV list that holds the files, if its heading is
+            unusual.
+        label_column (str or None): The column of a CSV list that holds the labels, likewise.
+        device (str): "auto", "cpu", "cuda", "cuda:N" or "mps".
+        skip_damaged (bool): Whether to leave out images that cannot be read.
+
+    Returns:
+        GroupScores: An object that shows a summary and a plot in a notebook. Its table `subgroups`
+        has a row for each model and finer class.
     """
     check_device(device)
     out = None if out is None else Path(out).expanduser()

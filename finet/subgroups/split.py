@@ -282,26 +282,41 @@ def split_images(
     device: str = "auto",
     **parameters: Any,
 ) -> FinerClasses:
-    """Split labelled images, and write `labels.csv`, `suspects.csv` and `gallery.html` into `out`.
+    """Cluster each class into finer classes, as `finet split` does.
 
-    What is not given is as `out` was made before, or else the default. The result shows its gallery
-    in a notebook, and has the tables `to_frame()`, `suspects` and `subgroups`.
+    It writes `labels.csv`, `suspects.csv` and `gallery.html` into `out`. The folder remembers its
+    options, so an argument that you leave out keeps the value that it had last time.
 
-    images: class folders, a CSV list, a torch Dataset of (image, label), or (images, labels).
-    splitter: a name (tree, the default; graph, bucbam, kmeans, random, spectral, affinity,
-        meanshift), or a splitter.
-    backbone: a Hugging Face model (by default facebook/dinov2-small), a timm name,
-        torchvision/<name>, or a finet run folder or weights file.
-    weights: your own checkpoint for the named backbone, or else for ResNet-50.
-    features: ready features in place of a backbone: a matrix, or a .npy or .npz file.
-    network: for a run that trained your own network, the function that made it.
-    predictions: your model's, for `subgroups.csv`: a CSV file, or a mapping from path to class.
-    review: a file that was saved in the gallery, with names for groups and decisions on suspects.
-    export: a folder to fill with a folder of links for each finer class.
-    path_column, label_column: a list's headings, where they are not the usual ones.
-    parameters: n_neighbors, resolution, min_separation, merge_above, n_clusters, min_size,
-        high_score, rule, linkage, classifier_c, seed, image_size, split_layer, whole_image,
-        exact and skip_damaged.
+    Args:
+        images (path, Dataset or tuple): A folder with one folder for each class, a CSV list, a
+            torch Dataset of (image, label), or a pair (images, labels).
+        out (str or Path): The folder to write to.
+        splitter (str, splitter or None): "tree" (the default), "graph", "bucbam", "kmeans",
+            "random", "spectral", "affinity", "meanshift", or a splitter object.
+        backbone (str, Path or None): The network that embeds the images: a Hugging Face model (by
+            default "facebook/dinov2-small"), a timm name, a name such as "torchvision/resnet18", or
+            the folder or weights file of a finet run.
+        weights (path or None): Your own checkpoint for that backbone. If no backbone is named, it
+            is for ResNet-50.
+        features (array, path or None): Precomputed features in place of a backbone, as a matrix or
+            a .npy or .npz file.
+        network (callable or None): If the network is your own, the function that makes it.
+        predictions (path, dict or None): Your model's predictions, as a CSV file or a mapping from
+            path to class. With them, `subgroups.csv` ranks the finer classes.
+        review (path or None): A file that you saved in the gallery.
+        export (path or None): A folder to fill with a folder of links for each finer class.
+        path_column (str or None): The column of a CSV list that holds the files, if its heading is
+            unusual.
+        label_column (str or None): The column of a CSV list that holds the labels, likewise.
+        device (str): "auto", "cpu", "cuda", "cuda:N" or "mps".
+        **parameters (keywords): The values that `finet split -p` takes: n_neighbors, resolution,
+            min_separation, merge_above, n_clusters, min_size, high_score, rule, linkage,
+            classifier_c, seed, image_size, split_layer, whole_image, exact and skip_damaged.
+
+    Returns:
+        FinerClasses: An object that shows the gallery in a notebook. `to_frame()` gives the rows of
+        `labels.csv`, `suspects` and `subgroups` are the other two tables, and `features` has a row
+        for each image.
     """
     check_device(device)
     out = Path(out).expanduser()

@@ -22,9 +22,17 @@ def _scaled(features: np.ndarray) -> np.ndarray:
 
 # %% ../../nbs/lib/transfer/fusion.ipynb #be4244a4
 def fuse(*parts: Any) -> np.ndarray:
-    """Scale each row of each part to an L-infinity norm of 1, and join the parts.
+    """Join the features of several networks, as SpeFiNet does.
 
-    Parts of shape (n, d_i) give float32 of shape (n, sum of d_i). A row of zeros stays zero.
+    Each row of each part is first divided by its largest absolute value, so that no network
+    outweighs the others. A row of zeros stays zero.
+
+    Args:
+        *parts (array-like): Each network's features, of shape (images, width). The widths may
+            differ.
+
+    Returns:
+        ndarray: The joined features in float32, of shape (images, sum of the widths).
     """
     arrays = [as_features(part) for part in parts]
     if len({len(array) for array in arrays}) != 1:

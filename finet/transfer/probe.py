@@ -104,16 +104,28 @@ def _path(
 
 # %% ../../nbs/lib/transfer/probe.ipynb #947b3136
 class LinearProbe(ClassifierMixin, BaseEstimator):
-    """One-vs-all linear SVMs with squared hinge loss: the model of scikit-learn's `LinearSVC`.
+    """One linear SVM for each class, with the squared hinge loss of `LinearSVC`.
 
-    C: a number, or a list to search on a hold-out of the training data. Of equal scores the
-        smallest C wins. If no class has two images there is nothing to hold out, and the middle
-        value is used.
-    max_iter: rounds of the solver, after which it warns that it has not converged.
+    The labels are whole numbers or text. For images with several labels, give a matrix with a
+    column for each of two or more classes, in which 1 means present, 0 means absent and -1 leaves
+    the image out.
 
-    `y` is (n,) whole numbers or text, or a matrix of 1, 0 and -1 (ignore) with a column for each of
-    two or more classes. After `fit`: `classes_`, `coef_`, `intercept_`, `C_`, `n_iter_` (the most
-    rounds that a class took), and `validation_scores_`, each searched C's hold-out score.
+    Args:
+        C (float or list of float): The inverse regularisation strength. Of a list, the value that
+            does best on a fifth of the training images is chosen, and the smallest wins a tie. If
+            no class has two images, the middle value is used.
+        max_iter (int): The most rounds of the solver, after which it warns that it has not
+            converged.
+        random_state (int or None): The seed that chooses the validation images.
+        device (str): "auto", "cpu", "cuda", "cuda:N" or "mps".
+
+    Attributes:
+        classes_ (ndarray): The sorted labels.
+        coef_ (ndarray): The weights, with a row for each class, or one row for two classes.
+        intercept_ (ndarray): The biases.
+        C_ (float): The C that was chosen.
+        n_iter_ (int): The most rounds that any class took.
+        validation_scores_ (dict): The validation score of each C that was tried.
     """
 
     def __init__(

@@ -43,12 +43,22 @@ def is_summary(column: str) -> bool:
 
 
 def universality(scores: Any, reference: str = "SpeNet") -> pd.DataFrame:
-    """avg, rg, anrg, mnrg, vdc and borda for each method.
+    """Sum up each method's scores over many targets, in six ways.
 
-    `scores` is in percent: a DataFrame of methods by targets, or a dict from each method to its
-    scores. A method that lacks a target gets NaN, never a mean over fewer targets. Where the
-    reference scores 100, g is undefined, and so are the metrics that use it. The columns that
-    finet's own tables add, such as `avg` and `seeds`, are no targets.
+    A method that lacks a score for some target gets NaN, and never a mean over fewer targets. The
+    columns that finet's own tables add, such as `avg` and `seeds`, are ignored.
+
+    Args:
+        scores (DataFrame or dict): Scores in percent, with a row for each method and a column for
+            each target. A dict maps each method to its scores.
+        reference (str): The method that the others are compared with.
+
+    Returns:
+        DataFrame: A row for each method. `avg` is its mean score, and `rg` is its mean gain over
+        the reference. `anrg` and `mnrg` are the mean and the median percentage of the reference's
+        errors that it removes. `vdc` is the score of the Visual Decathlon Challenge, which rewards
+        large gains most. `borda` is the sum of its ranks, where the worst method has rank 1. If the
+        reference scores 100 on a target, `anrg`, `mnrg` and `vdc` are undefined.
     """
     table = (
         pd.DataFrame.from_dict(dict(scores), orient="index")

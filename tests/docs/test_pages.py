@@ -9,7 +9,7 @@ from finet import Results
 from finet.config.parameters import PARAMETERS, configure
 from finet.study.study import Study
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_figures_in_the_docs_match_the_committed_scores():
@@ -52,6 +52,8 @@ def test_links_and_example_profiles(page, tmp_path):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
+    for name, content in re.findall(r"<!-- file: (\S+) -->\n```\w+\n(.*?)```", text, re.DOTALL):
+        (tmp_path / name).write_text(content)
     for example in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
         (tmp_path / "example.toml").write_text(example)
         assert configure(tmp_path / "example.toml")[0].settings

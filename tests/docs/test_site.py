@@ -1,11 +1,14 @@
 """What a reader meets in the notebooks and on the site."""
 
+import inspect
 import json
 import re
 import subprocess
 from pathlib import Path
 
+import docstring_parser
 import nbformat
+import pytest
 import yaml
 from bs4 import BeautifulSoup
 from conftest import ROOT
@@ -78,6 +81,17 @@ def test_every_public_name_has_an_example_that_uses_it(tools):
     assert [name for name in finet.__all__ if f"finet.{name}" not in code.get(name, "")] == []
 
 
+@pytest.mark.parametrize("name", finet.__all__)
+def test_each_public_argument_and_result_is_documented_with_its_type(name):
+    public = getattr(finet, name)
+    parsed = docstring_parser.parse(public.__doc__, docstring_parser.DocstringStyle.GOOGLE)
+    typed = [each for each in parsed.params if each.args[0] == "param" and each.type_name]
+    if name not in ("Example", "Pipeline", "Results", "FinetError", "FinetWarning"):
+        arguments = list(inspect.signature(public).parameters)
+        assert [each.arg_name.lstrip("*") for each in typed] == arguments
+    assert inspect.isclass(public) or parsed.returns.type_name
+
+
 def test_the_manuals_papermill_examples_pass_only_declared_parameters():
     pages = "\n".join(path.read_text("utf-8") for path in ROOT.glob("docs/*.md"))
     examples = re.findall(r"^papermill (\S+\.ipynb) (.*)", pages, re.MULTILINE)
@@ -117,4 +131,6 @@ def test_the_sites_next_links_follow_the_reading_order():
     sidebar = json.dumps(site["website"]["sidebar"]).replace("*.ipynb", "00_data.ipynb")
     pages = re.findall(r"[\w/]+\.(?:md|ipynb)", sidebar)
     wanted = re.findall(r"\]\((.*?)\)", order)
-    assert pages[1 : len(wanted) + 1] == wanted and site["format"]["html"]["lightbox"] is True
+    start = pages.index(wanted[0])
+    assert pages[start : start + len(wanted)] == wanted
+    assert site["format"]["html"]["lightbox"] is True

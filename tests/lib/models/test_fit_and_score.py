@@ -79,7 +79,7 @@ def test_a_weak_part_becomes_a_finer_class_and_is_mended(split, command):
     sheet.write_text(sheet.read_text().replace(worst.finer_class, "whales"))
 
     printed = command("fit", "split", "--out", "model", "--test", "test", *TEST)
-    assert "clearly better on whales (mammal), +100.0 points" in printed
+    assert "clearly better on whales (mammal) by +100.0 points" in printed
     command("predict", "test", "--model", "model", "--out", "new.csv", *TEST)
     models = ["--predictions", old_predictions("test"), "--predictions", "new.csv"]
     command("score", "test", "--split", "split", "--out", "scores", *models, *TEST)
