@@ -43,6 +43,7 @@ probe = { C = [0.1, 1] }
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks through all that torch and timm imported
+    gc.set_threshold(50_000)  # as the command does
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from miniatures import pets, table, write
+from miniatures import pets, table
 
 IN_A_NEW_PROCESS = """
 import sys
@@ -33,9 +33,8 @@ def test_commands_with_nothing_to_embed_import_no_torch(
     command("split", "photos", "--out", "split", *small_backbone)
     sheet = Path("split/labels.csv").read_bytes()
     rows = table(Path("split/labels.csv"))
-    write(Path("p.csv"), ["path,prediction", *(f"{row['path']},{row['class']}" for row in rows)])
-    features = np.random.default_rng(0).random((len(rows), 5))
-    np.savez("f.npz", features=features, paths=[row["path"] for row in rows])
+    rows.assign(prediction=rows["class"])[["path", "prediction"]].to_csv("p.csv", index=False)
+    np.savez("f.npz", features=np.random.default_rng(0).random((len(rows), 5)), paths=[*rows.path])
 
     lines = [
         "split photos --out split",

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import FinetError, FinetWarning, Unavailable, unknown
+from ..core.files import file_digest
 
 TORCHVISION = "torchvision/"
 _TIMM_ON_HUB = ("hf_hub:", "hf-hub:")
@@ -83,7 +84,8 @@ _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 @cache
-def _published_steps(name: str, has_processor: bool) -> dict[str, Any]:
+def _published_steps(name: str, has_processor: bool, _checksums: tuple) -> dict[str, Any]:
+    """The checksums of a folder's settings make an edit of them count as another call."""
     with loading_from_hub(name):
         from transformers import AutoConfig, AutoImageProcessor
 
@@ -104,7 +106,8 @@ def lacks_processor(name: str) -> bool:
 def hub_preprocessing(name: str, size: Any = None) -> dict[str, Any]:
     """The image size, crop, normalisation and pooling that the model was made for."""
     has_processor = not lacks_processor(name)
-    steps = _published_steps(name, has_processor)
+    settings = sorted(Path(name).glob("*config.json"))
+    steps = _published_steps(name, has_processor, tuple(map(file_digest, settings)))
     if has_processor:
         return dict(steps)
     fault = f"{name} has no {_PROCESSOR_FILES[0]}"

@@ -36,10 +36,11 @@ def affordable(code):
 
 
 def finet_commands(page):
-    blocks = re.findall(r"```(?:sh|console)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-    lines = "".join(blocks).replace("\\\n", "").splitlines()
-    commands = [re.match(r"(?:\$ )?finet (?!-)([^|#]*)", line) for line in lines]
-    return [shlex.split(found[1]) for found in commands if found and "finet 0." not in found[0]]
+    text = page.read_text("utf-8").replace("\\\n", "")
+    scripts = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    lines = scripts.splitlines() + re.findall(r"^\$ (.*)", text, re.MULTILINE)
+    commands = [re.match(r"finet (?!-)([^|#]*)", line) for line in lines]
+    return [shlex.split(found[1]) for found in commands if found]
 
 
 def test_the_manual_shows_every_command_with_options_that_exist():
