@@ -5,11 +5,12 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
 from matplotlib.figure import Figure
-from miniatures import class_folders
+from miniatures import class_folders, picture, table
 from simulated_gpu import Simulation, simulate
 
 from finet import Study
@@ -175,6 +176,33 @@ def command(capsys):
         return printed
 
     return run
+
+
+@pytest.fixture
+def classes_read(command, small_backbone):
+    """The class of each image, as `finet split` reads it."""
+
+    def read(images, *flags):
+        command("split", images, "--out", "split", *small_backbone, *flags)
+        return table("split/labels.csv").set_index("path")["class"].to_dict()
+
+    return read
+
+
+@pytest.fixture
+def images(tmp_path):
+    """Two classes, each hiding two kinds of picture."""
+    for label in ("=cat", "<b>犬"):
+        for number in range(12):
+            picture(tmp_path / "images" / label / f"{number:02d}.png", f"{label}{number % 2}")
+    return tmp_path / "images"
+
+
+@pytest.fixture
+def ready(tmp_path):
+    """The options that split `images` by precomputed features."""
+    np.save(tmp_path / "ready.npy", np.eye(2)[np.arange(24) % 2])
+    return {"features": tmp_path / "ready.npy", "splitter": "kmeans", "n_clusters": 2}
 
 
 @pytest.fixture

@@ -45,7 +45,7 @@ def margin(better: str, worse: str, setting: str = "main", target: str | None = 
 
 _HEADLINE = {
     "SpeNet": "One network, trained on the classes",
-    "Ensemble": "Two SpeNets, joined",
+    "Ensemble": "The features of two SpeNets, concatenated",
     BUCBAM: "The paper's method: SpeNet, joined with a network trained on finer classes",
     "SpeNet@conv3": "SpeNet alone, read at its last convolution",
 }

@@ -30,6 +30,7 @@ _FOR_WIDGETS = re.compile(
     r"""|<script[^>]*>define\('jquery'.*?</script>"""
 )
 _INTO_A_RUN = re.compile(r"""<a href="\.\./\.\./runs/[^"]*">(.*?)</a>""")  # which only a clone has
+_TRANSCRIPT = re.compile(r'(?<=<pre class="console"><code>).*?(?=</code>)', re.DOTALL)
 _WAY_BACK = '<p><a href="../docs/findings.html">Back to the findings and the manual</a></p>'
 
 
@@ -89,6 +90,7 @@ def polish(site: Path) -> None:
         page = path.read_text("utf-8")
         page = _FOR_WIDGETS.sub("", page)
         page = _INTO_A_RUN.sub(r"\1", page)
+        page = _TRANSCRIPT.sub(lambda found: re.sub(r"(?m)^\$ .*", r"<b>\g<0></b>", found[0]), page)
         if path.name == "report.html":
             page = page.replace("<body>", f"<body>\n{_WAY_BACK}", 1)
         path.write_text(page, "utf-8")

@@ -86,7 +86,14 @@ def _write_onnx(predictor: Predictor, file: Path) -> None:
     program.save(file, external_data=False)
 
 # %% ../../nbs/lib/models/export.ipynb #3dd57b26
-def _largest_difference(predictor: Predictor, folder: Path) -> float:
+def _tolerance(predictor: Predictor) -> float:
+    crop = predictor.preprocess.architecture.crop
+    quick = [part for part in predictor.modules() if isinstance(part, QuickDinov2)]
+    return MERGING_TOLERANCE if any(part.merges_per_layer(crop) for part in quick) else TOLERANCE
+
+
+def _differences(predictor: Predictor, folder: Path) -> list[float]:
+    """The largest difference from torch in the inputs, and in the probabilities."""
     rng, files = np.random.default_rng(0), [folder / name for name in ("a.jpg", "b.png", "c.png")]
     sizes = [(301, 200), (90, 257), (64, 64)]
     for file, size, channels in zip(files, sizes, [3, 3, 4], strict=True):
@@ -100,7 +107,7 @@ def _largest_difference(predictor: Predictor, folder: Path) -> float:
         inputs.numpy() - list(map(script["preprocess"], files)),
         expected - script["probabilities"](*files),
     ]
-    return float(np.max([np.abs(gap).max() for gap in gaps]))
+    return [float(np.abs(gap).max()) for gap in gaps]
 
 # %% ../../nbs/lib/models/export.ipynb #73a96457
 def _predictor(found: Fitted | Predictor, network: Factory | None) -> Predictor:
@@ -141,9 +148,9 @@ def export_model(
         _write_onnx(predictor, draft / ONNX)
         write_json(draft / DESCRIPTION, {"classes": predictor.classes, "preprocessing": steps})
         shutil.copyfile(SHIPPED / "templates" / SCRIPT, draft / SCRIPT)
-        difference = _largest_difference(predictor, draft)
-        merges = any(isinstance(part, QuickDinov2) and part.merging for part in predictor.modules())
-        if not difference <= (MERGING_TOLERANCE if merges else TOLERANCE):
+        of_inputs, of_outputs = _differences(predictor, draft)
+        difference = float(np.max([of_inputs, of_outputs]))
+        if not (of_inputs <= TOLERANCE and of_outputs <= _tolerance(predictor)):
             raise FinetError(
                 f"The ONNX model differs from torch by {difference:.2g}, so it is not written."
             )

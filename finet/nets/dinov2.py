@@ -52,10 +52,17 @@ class QuickDinov2(nn.Module):
         self.model = model
         self.merging = merging
 
+    def merges_per_layer(self, side: int) -> int:
+        """The number of tokens that a layer removes, for images of `side` pixels."""
+        config = self.model.config
+        patches = (side // config.patch_size) ** 2
+        if not self.merging or patches < 256:
+            return 0
+        return patches * 9 // (8 * config.num_hidden_layers)
+
     def forward(self, images: Tensor) -> Tensor:
         tokens, layers = self.model.embeddings(images), self.model.encoder.layer
-        sizes, patches = torch.ones_like(tokens[..., :1]), tokens.shape[1] - 1
-        count = patches * 9 // (8 * len(layers)) if self.merging and patches >= 256 else 0
+        sizes, count = torch.ones_like(tokens[..., :1]), self.merges_per_layer(images.shape[-1])
         for number, layer in enumerate(layers):
             is_last = number == len(layers) - 1
             tokens = _attend(layer, tokens, sizes, 1 if is_last else tokens.shape[1])

@@ -41,7 +41,8 @@ class UnitLength(nn.Module):
 def embedder(network: nn.Module, layer: str, exact: bool) -> nn.Module:
     """From normalised images to the output of `layer`, at unit length."""
     body = getattr(network, "backbone", None)
-    if isinstance(body, Pooled) and is_dinov2(body.model) and layer == PENULTIMATE:
+    reads_class_token = layer == PENULTIMATE and getattr(body, "pooling", None) != "mean"
+    if isinstance(body, Pooled) and is_dinov2(body.model) and reads_class_token:
         return nn.Sequential(QuickDinov2(body.model, merging=not exact), UnitLength()).eval()
     return nn.Sequential(Features(network, layer), UnitLength()).eval()
 

@@ -94,6 +94,10 @@ def summarise(table: pd.DataFrame, right: Mapping[str, np.ndarray]) -> str:
         for word, groups in [("better", clear.difference > 0), ("WORSE", clear.difference < 0)]:
             if found := [f"{_name(row)} by {_gain(row)}" for _, row in clear[groups].iterrows()]:
                 lines.append(f"  It is clearly {word} on {listing(found, 3)}.")
-        if clear.empty:
+        doubtful = rows[(rows.difference_high < 0) & ~rows.index.isin(clear.index)]
+        if found := [f"{_name(row)} by {_gain(row)}" for _, row in doubtful.iterrows()]:
+            luck = f"Among {len(rows)} subgroups, that could be luck."
+            lines.append(f"  It may be worse on {listing(found, 3)}. {luck}")
+        elif clear.empty:
             lines.append("  No single subgroup shows a clear difference.")
     return "\n".join(lines)

@@ -285,7 +285,7 @@ def split_images(
     """Cluster each class into finer classes, as `finet split` does.
 
     It writes `labels.csv`, `suspects.csv` and `gallery.html` into `out`. The folder remembers its
-    options, so an argument that you leave out keeps the value that it had last time.
+    splitter, features, predictions and parameters, so you need to give only those that change.
 
     Args:
         images (path, Dataset or tuple): A folder with one folder for each class, a CSV list, a

@@ -3,22 +3,12 @@
 import csv
 
 import pytest
-from miniatures import picture
 
 from finet.core.errors import Unavailable
 from finet.study.runner import run_notebook
 from finet.subgroups.backbones import Backbone
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
-
-
-@pytest.fixture
-def images(tmp_path):
-    """Two classes, each hiding two kinds of picture."""
-    for label in ("=cat", "<b>犬"):
-        for number in range(12):
-            picture(tmp_path / "images" / label / f"{number:02d}.png", f"{label}{number % 2}")
-    return tmp_path / "images"
 
 
 def rows(path):

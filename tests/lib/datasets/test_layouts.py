@@ -23,17 +23,6 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture
-def classes_read(command, small_backbone):
-    """The class of each image, as `finet split` reads it."""
-
-    def read(images, *flags):
-        command("split", images, "--out", "split", *small_backbone, *flags)
-        return table("split/labels.csv").set_index("path")["class"].to_dict()
-
-    return read
-
-
 def test_every_image_is_read_and_every_other_file_is_counted(command, small_backbone):
     photos = class_folders(Path("photos"), "a", 2, "jpg")
     pillow_heif.from_pillow(Image.new("RGB", (64, 32), "red")).save(photos / "a/IMG_1.HEIC")

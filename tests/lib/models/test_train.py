@@ -5,28 +5,13 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from miniatures import class_folders, picture
+from miniatures import class_folders
 
 from finet import FinetError, load_model, split_images, train_images
 from finet.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
 QUICK = {"epochs": 2, "batch_size": 8, "image_size": 12, "device": "cpu"}
-
-
-@pytest.fixture
-def images(tmp_path):
-    """Two classes, each hiding two kinds of picture."""
-    for label in ("=cat", "<b>犬"):
-        for number in range(12):
-            picture(tmp_path / "images" / label / f"{number:02d}.png", f"{label}{number % 2}")
-    return tmp_path / "images"
-
-
-@pytest.fixture
-def ready(tmp_path):
-    np.save(tmp_path / "ready.npy", np.eye(2)[np.arange(24) % 2])
-    return {"features": tmp_path / "ready.npy", "splitter": "kmeans", "n_clusters": 2}
 
 
 def test_the_default_model_is_the_latest_trained(images, tmp_path, ready):

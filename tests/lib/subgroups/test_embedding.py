@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from miniatures import pets, picture
 from PIL import Image
 from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
@@ -12,6 +13,9 @@ from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 from finet import FinetError, embed_images, export_model, fit_classifier, split_images
 from finet.core import progress
 from finet.datasets.images import read_image
+from finet.nets.architectures import Architecture
+from finet.nets.building import build_network
+from finet.nets.embedder import embedder
 from finet.nets.training import seeded
 
 
@@ -65,6 +69,16 @@ def test_a_changed_processor_is_noticed_despite_the_record():
     after = split_images("photos", "split").features
     assert np.array_equal(after, split_images("photos", "fresh", backbone="dino").features)
     assert not np.allclose(after, before)
+
+
+@pytest.mark.parametrize("pooling", ["usual", "class", "mean"])
+def test_the_exact_shortcut_keeps_the_networks_pooling(pooling):
+    network = build_network(
+        Architecture(name=str(Path("dino").absolute()), crop=32, pooling=pooling), 2
+    ).eval()
+    images = torch.randn(2, 3, 32, 32)
+    expected = torch.nn.functional.normalize(network.backbone(images))
+    assert torch.allclose(embedder(network, "penultimate", True)(images), expected, atol=1e-5)
 
 
 def test_merged_patches_survive_an_export():

@@ -19,17 +19,6 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture
-def classes_read(command, small_backbone):
-    """The class of each image, as `finet split` reads it."""
-
-    def read(images, *flags):
-        command("split", images, "--out", "split", *small_backbone, *flags)
-        return table("split/labels.csv").set_index("path")["class"].to_dict()
-
-    return read
-
-
 def test_a_bare_matrix_is_refused_once_images_move_under_it(command):
     class_folders(Path("photos"), "ab", 2)
     features = np.random.default_rng(0).random((4, 3))
