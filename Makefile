@@ -20,6 +20,9 @@ docs: .venv/has-docs $(QUARTO_ENV)  ## the site, in _site/
 
 test test-fast: export OMP_NUM_THREADS = 1
 test test-fast test-notebook: export MPLBACKEND = agg
+# With these, glibc reuses the memory of freed tensors, which saves many page faults.
+test: export MALLOC_TRIM_THRESHOLD_ = 1000000000
+test: export MALLOC_MMAP_THRESHOLD_ = 1000000000
 test: lint test-notebooks
 	$(BIN)/pytest -q -n 2 --dist worksteal
 

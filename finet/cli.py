@@ -15,7 +15,7 @@ import shlex
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -555,7 +555,7 @@ _EXAMPLES = {
 }
 
 
-def _overview(parsers: dict[str, argparse.ArgumentParser]) -> str:
+def _overview(parsers: Mapping[str, argparse.ArgumentParser]) -> str:
     """The list of commands. It also adds each example to its command's own help."""
     lines = []
     for purpose, examples in _EXAMPLES.items():
