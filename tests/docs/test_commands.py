@@ -19,6 +19,7 @@ AFFORDABLE = {
     r"(?m)^make ": f"make --dry-run -C {ROOT} ",
     r"\$\(scontrol .*\)": "localhost",
     r"/shared/": "",
+    r"(?m)^finet reproduce$": "finet reproduce --dry-run",  # which the first tutorial runs in full
     r"reproduce (--profile (?:pictures|mini|tiny|paper))": r"reproduce --dry-run \1",
     r"--profile mini --layers": "--profile few.toml --layers",
     r"papermill nbs": f"papermill {ROOT}/nbs",

@@ -52,6 +52,7 @@ class Kernel:
 def kernel(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
     monkeypatch.setenv("FINET_RUNS", str(tmp_path / "runs"))
+    monkeypatch.setattr("finet.pipeline.workers.cores", lambda: 1)  # a helper is slow to start
     monkeypatch.chdir(tmp_path)
     return Kernel(InteractiveShell(ipython_dir=str(tmp_path / "ipython")))
 
