@@ -79,6 +79,10 @@ def _gain(row: Any) -> str:
     return f"{row.difference:+.1f} points [{row.difference_low:+.1f}, {row.difference_high:+.1f}]"
 
 
+def _change(row: Any) -> str:
+    return _name(row) + (" by " if row.difference > 0 else ", with a change of ") + _gain(row)
+
+
 def summarise(table: pd.DataFrame, right: Mapping[str, np.ndarray]) -> str:
     """Each model's accuracy and worst group, and where it clearly differs from the first."""
     first, lines = next(iter(right)), []
@@ -92,10 +96,10 @@ def summarise(table: pd.DataFrame, right: Mapping[str, np.ndarray]) -> str:
         lines.append(f"  Against the first, on all the images: {_gain(overall)}.")
         clear = rows[rows.p_value < 0.05 / len(rows)]
         for word, groups in [("better", clear.difference > 0), ("WORSE", clear.difference < 0)]:
-            if found := [f"{_name(row)} by {_gain(row)}" for _, row in clear[groups].iterrows()]:
+            if found := [_change(row) for _, row in clear[groups].iterrows()]:
                 lines.append(f"  It is clearly {word} on {listing(found, 3)}.")
         doubtful = rows[(rows.difference_high < 0) & ~rows.index.isin(clear.index)]
-        if found := [f"{_name(row)} by {_gain(row)}" for _, row in doubtful.iterrows()]:
+        if found := [_change(row) for _, row in doubtful.iterrows()]:
             luck = f"Among {len(rows)} subgroups, that could be luck."
             lines.append(f"  It may be worse on {listing(found, 3)}. {luck}")
         elif clear.empty:
