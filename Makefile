@@ -35,7 +35,7 @@ test-fast: .venv/has-test
 test-notebook: .venv/has-test  ## make test-notebook NB=nbs/lib/split/tree.ipynb
 	@test -f "$(NB)" || { echo "Name a notebook: make test-notebook NB=nbs/lib/split/tree.ipynb"; exit 2; }
 	runs=$$(mktemp -d) && trap 'rm -rf "$$runs"' EXIT && \
-		FINET_QUIET=1 FINET_RUNS=$$runs $(BIN)/nbdev-test --n-workers 0 --path "$(NB)"
+		FINET_QUIET=1 FINET_RUNS=$$runs $(BIN)/nbdev-test --n-workers 0 "$(NB)"
 
 # pytest runs the experiments and the guides, each twice.
 test-notebooks: export MPLBACKEND = agg
