@@ -21,8 +21,9 @@ def _opened(file: Path, height: int) -> Iterator[Page]:
 
 
 def _picture(page: Page, selector: str, file: Path) -> None:
-    page.locator(selector).first.evaluate("e => { e.scrollIntoView(); scrollBy(0, -12); }")
-    page.wait_for_timeout(500)  # for the thumbnails that load as they come into view
+    for _ in range(3):  # the page grows as its groups come into view
+        page.locator(selector).first.evaluate("e => { e.scrollIntoView(); scrollBy(0, -12); }")
+        page.wait_for_timeout(300)
     page.add_style_tag(content=FRAME)
     page.screenshot(path=file)
 
