@@ -39,9 +39,11 @@ _OTHER_VARIANTS = (*_OTHER_LABELS, _TURNED)
 # %% ../../nbs/lib/methods/registry.ipynb #75ac1bbd
 def split_by_name(pipeline: Pipeline, name: SplitterName) -> SplitLabels:
     """The finer classes that a built-in splitter finds."""
-    splitter = name.make()
+    splitter, values = name.make(), pipeline.setting.split
     if name.kind in ("BUCBAM-SS", "BUCBAM-AS"):
-        splitter.set_params(**pipeline.setting.split.bucbam())
+        splitter.set_params(**values.bucbam())
+    elif name.kind == "BUCBAM-Matched":  # which chooses S_H, and has its own linkage
+        splitter.set_params(n_clusters=values.n_clusters, min_size=values.min_size, C=values.C)
     return replace(pipeline.split(splitter), title=titled(pipeline, str(name)))
 
 

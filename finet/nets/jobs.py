@@ -20,6 +20,7 @@ from ..core.tensors import load_tensors
 from .architectures import Architecture
 from .building import build_network
 from .custom_parts import OwnCode
+from .learner import mixed_precision
 from .recipe import Recipe
 from .training import Curve, Training, process_place, seeded
 from .validation import HeldOut
@@ -83,7 +84,9 @@ class Job(Schema):
         )
         curve = training.run(network, RowFiles(*self.images), labels, device)
         if rank == 0:
+            short_type = mixed_precision(device, self.recipe.bfloat16)
             record = environment(device) | {
+                "precision": str(short_type or torch.float32).removeprefix("torch."),
                 "threads": torch.get_num_threads(),
                 "processes": processes,
             }

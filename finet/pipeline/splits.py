@@ -69,11 +69,16 @@ class SplitLabels(FeatureLabels):
     def build(self, store: Store) -> Facts:
         splitter, classes = deepcopy(self.splitter), self.pack.classes(store)
         labels = split_with(splitter, self.points(store), classes, store.device)
+        count = classes.max() + 1
+        facts = self.write(store, labels, parents_of(labels, classes), range(count))
+        chosen = ""
         if isinstance(splitter, Bucbam):
             self._save_steps(store, splitter)
-        count = classes.max() + 1
-        say(f"Split {count} classes into {labels.max() + 1}: {self.title}.")
-        return self.write(store, labels, parents_of(labels, classes), range(count))
+            if splitter.finer_classes is not None:
+                facts["high_score"] = splitter.high_score_
+                chosen = f", with S_H = {splitter.high_score_:.3f}"
+        say(f"Split {count} classes into {labels.max() + 1}{chosen}: {self.title}.")
+        return facts
 
     def _save_steps(self, store: Store, fitted: Bucbam) -> None:
         most = max(map(len, fitted.similarities_))

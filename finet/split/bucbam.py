@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from scipy.cluster.hierarchy import fcluster
 from scipy.cluster.hierarchy import linkage as link
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
+from sklearn.base import clone
 
 from ..core.arrays import blocks
 from ..core.errors import FinetWarning, unknown
@@ -32,7 +34,7 @@ from .kmeans import kmeans
 from .logistic import fit_logistic
 
 # %% auto #0
-__all__ = ['prune', 'draw_diverse', 'similarity', 'alike', 'merge', 'Steps', 'Bucbam']
+__all__ = ['prune', 'draw_diverse', 'similarity', 'alike', 'merge', 'mean_count', 'matching_high_score', 'Steps', 'Bucbam']
 
 # %% ../../nbs/lib/split/bucbam.ipynb #72c90326
 def prune(points: Points, labels: np.ndarray, min_size: int) -> np.ndarray:
@@ -93,6 +95,28 @@ def merge(
     tree = link(squareform(distances, checks=False), "complete")
     return fcluster(tree, 1.5, "distance") - 1
 
+# %% ../../nbs/lib/split/bucbam.ipynb #97247ae6
+def mean_count(matrices: Sequence[np.ndarray], high_score: float, rule: str, linkage: str) -> float:
+    """The mean number of finer classes that merging leaves, given each class's matrix M."""
+    return float(np.mean([merge(M, high_score, rule, linkage).max() + 1 for M in matrices]))
+
+
+def matching_high_score(
+    matrices: Sequence[np.ndarray], finer_classes: float, rule: str, linkage: str
+) -> float:
+    """The S_H that leaves nearest to `finer_classes` a class, on average."""
+    scores = np.concatenate([M.ravel() for M in matrices])
+    halved = 2 * scores[scores < 0.5] if rule == "asymmetric" else []
+    turning_points = np.unique(np.concatenate([[0, 1], scores, halved]))
+    candidates = ((turning_points[:-1] + turning_points[1:]) / 2).tolist()
+
+    def excess(high_score: float) -> float:
+        return mean_count(matrices, high_score, rule, linkage) - finer_classes
+
+    first_enough = bisect_left(candidates, 0, key=excess)
+    neighbours = candidates[max(0, first_enough - 1) : first_enough + 1]
+    return min(neighbours, key=lambda high_score: abs(excess(high_score)))
+
 # %% ../../nbs/lib/split/bucbam.ipynb #8243b337
 class Steps(NamedTuple):
     """Each image's cluster after each step, and the matrix M over the pruned clusters."""
@@ -101,6 +125,19 @@ class Steps(NamedTuple):
     pruned: np.ndarray
     M: np.ndarray
     merged: np.ndarray
+
+
+def _extreme(groups: Sequence[np.ndarray], finer_classes: float | None) -> str | None:
+    """What to tell the user if nothing merged, or nearly everything."""
+    whole = sum(not group.any() for group in groups)
+    collapsed = f"BUCBAM collapsed {whole} of {len(groups)} classes to one cluster."
+    unmerged = "BUCBAM merged nothing, so it is k-means with pruning."
+    raised = "high_score" if finer_classes is None else "finer_classes"
+    if whole > len(groups) / 2:
+        return f"{collapsed} Raise {raised}, lower min_size, or use linkage='complete'."
+    if all(group.max() + 1 == len(group) for group in groups):
+        return f"{unmerged} Lower {raised}."
+    return None
 
 
 class Bucbam(Splitter):
@@ -128,10 +165,13 @@ class Bucbam(Splitter):
             a group to be alike.
         C (float): The classifiers' inverse regularisation strength, for features that are scaled to
             a total variance of 100.
+        finer_classes (float or None): If given, `high_score` is ignored. The one S_H is used, for
+            all classes, that leaves nearest to this many finer classes a class on average.
         random_state (int or None): The seed.
         device (str): "auto", "cpu", "cuda", "cuda:N" or "mps".
 
     Attributes:
+        high_score_ (float): The S_H that was used.
         split_labels_ (ndarray): Each image's cluster after k-means.
         pruned_labels_ (ndarray): Each image's cluster after the small ones are dissolved.
         similarities_ (list of ndarray): For each class, the matrix M of scores between its pruned
@@ -147,6 +187,7 @@ class Bucbam(Splitter):
         *,
         linkage: str = "single",
         C: float = 1.0,
+        finer_classes: float | None = None,
         random_state: Any = None,
         device: str = "auto",
     ):
@@ -156,6 +197,7 @@ class Bucbam(Splitter):
         self.rule = rule
         self.linkage = linkage
         self.C = C
+        self.finer_classes = finer_classes
         self.random_state = random_state
         self.device = device
 
@@ -164,6 +206,8 @@ class Bucbam(Splitter):
         check_count("min_size", self.min_size, ("auto",))
         check_number("high_score", self.high_score, 0, 1)
         check_number("C", self.C, 1e-6, 1e6)
+        if self.finer_classes is not None:
+            check_number("finer_classes", self.finer_classes, 1, 2000)
         for name, choices in {
             "rule": ("symmetric", "asymmetric"),
             "linkage": ("single", "complete"),
@@ -190,24 +234,22 @@ class Bucbam(Splitter):
 
     def steps(self, X: Any, y: Any, label: Any) -> Steps:
         """What `fit` does to the class `label` alone: `split`, `pruned`, `M` and `merged`."""
-        return self._split_one(X, y, label)
+        if self.finer_classes is None:
+            return self._split_one(X, y, label)
+        high_score = clone(self).fit(X, y).high_score_  # it depends on every class
+        return clone(self).set_params(high_score=high_score, finer_classes=None).steps(X, y, label)
 
     def _keep(self, results: list[Steps], number: Callable[[list[np.ndarray]], np.ndarray]) -> None:
+        self.similarities_ = [steps.M for steps in results]
+        self.high_score_ = self.high_score
+        if self.finer_classes is not None:
+            self.high_score_ = matching_high_score(
+                self.similarities_, self.finer_classes, self.rule, self.linkage
+            )
+        groups = [merge(M, self.high_score_, self.rule, self.linkage) for M in self.similarities_]
+        merged = [group[steps.pruned] for group, steps in zip(groups, results, strict=True)]
         self.split_labels_ = number([steps.split for steps in results])
         self.pruned_labels_ = number([steps.pruned for steps in results])
-        self.labels_ = number([steps.merged for steps in results])
-        self.similarities_ = [steps.M for steps in results]
-        whole = sum(not steps.merged.any() for steps in results)
-        if whole > len(results) / 2:
-            advice = "Raise high_score, lower min_size, or use linkage='complete'."
-            warnings.warn(
-                f"BUCBAM collapsed {whole} of {len(results)} classes to one cluster. {advice}",
-                FinetWarning,
-                3,
-            )
-        elif self.labels_.max() == self.pruned_labels_.max():
-            warnings.warn(
-                "BUCBAM merged nothing, so it is k-means with pruning. Lower high_score.",
-                FinetWarning,
-                3,
-            )
+        self.labels_ = number(merged)
+        if fault := _extreme(groups, self.finer_classes):
+            warnings.warn(fault, FinetWarning, 3)

@@ -29,6 +29,7 @@ __all__ = ['SPLITTERS', 'FIXED_K', 'SplitterName', 'splitter_named', 'prepared',
 SPLITTERS: dict[str, Splitter] = {
     "BUCBAM-SS": Bucbam(rule="symmetric"),
     "BUCBAM-AS": Bucbam(rule="asymmetric"),
+    "BUCBAM-Matched": Bucbam(finer_classes=6, linkage="complete"),
     "BUCBAM-Coarse": Bucbam(n_clusters="sqrt", high_score=0.3, linkage="complete"),
     "Graph": GraphSplit(),
     "Tree": TreeSplit(),

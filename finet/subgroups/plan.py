@@ -12,6 +12,7 @@ from typing import Any
 from ..core.errors import FinetError
 from ..core.schema import Schema
 from ..nets.architectures import DEFAULT_BACKBONE, PENULTIMATE, RESNET
+from ..pipeline.keys import splitter_values
 from ..split_folder.record import RECORD, SHEET, FeatureChoice, Record, SplitterChoice
 from .request import OF_BUCBAM, Request, SplitParameters, make_splitter
 
@@ -43,8 +44,7 @@ def choose_splitter(request: Request, before: SplitterChoice | None) -> Splitter
         name = "graph" if "merge_above" in given else "tree"
     choice = SplitterChoice(name=name, parameters=parameters)
     splitter = splitter_of(choice, request)
-    values = splitter.get_params(deep=False) if hasattr(splitter, "get_params") else {}
-    texts = {name: str(value) for name, value in values.items() if name != "device"}
+    texts = {name: str(value) for name, value in splitter_values(splitter).items()}
     return choice.changed(kind=type(splitter).__name__, values=texts)
 
 # %% ../../nbs/lib/subgroups/plan.ipynb #3e1e0692
