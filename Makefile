@@ -6,7 +6,7 @@ export FINET_RUNS ?= $(CURDIR)/runs
 QUARTO_ENV := $(if $(shell command -v quarto),,.venv/quarto)
 QUARTO := $(if $(QUARTO_ENV),micromamba run -p $(CURDIR)/$(QUARTO_ENV) quarto,quarto)
 
-.PHONY: reproduce lab docs test test-fast test-notebook test-notebooks test-slow lint export outputs bench
+.PHONY: reproduce lab docs test test-fast test-notebook test-notebooks test-slow lint export digests outputs bench
 
 reproduce: .venv/has-finet  ## make reproduce ARGS="--profile mini"
 	$(BIN)/finet reproduce $(ARGS)
@@ -49,14 +49,16 @@ test-slow: .venv/has-test
 lint: .venv/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/python .ci/check_export.py
+	$(BIN)/python .ci/export.py --check
 	$(BIN)/mypy
 
 export: .venv/has-docs  ## after editing a notebook
-	$(BIN)/ruff format -q .
-	find finet -name '*.py' -delete
-	$(BIN)/nbdev-export
+	$(BIN)/ruff format .
+	$(BIN)/python .ci/export.py
 	$(BIN)/python docs/tools/pages.py
+
+digests: export  ## for maintainers: declare that the code as it stands is the release
+	$(BIN)/python .ci/digests.py
 
 outputs: .venv/has-test  ## run the notebooks and the manual's commands, and keep what they show
 	$(BIN)/python docs/tools/outputs.py

@@ -40,6 +40,7 @@ setup(
             "*/*.js",
             "templates/predict.py",
             "*/*.txt",
+            "*/*.json",
             "measured/*/*",
         ],
         "finet_experiments": ["*.ipynb"],

@@ -50,6 +50,8 @@ _HOMES = {
 }
 __all__ = list(_HOMES)
 
+_import_module("finet.core.edits")  # which notes the code as it is now, before any of it runs
+
 
 def __getattr__(name: str) -> object:
     if name == "__version__":

@@ -42,7 +42,7 @@ def _given(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
 _NOT_PARAMETERS = {
     *("images", "labels", "splitters", "own_methods", "datasets", "transform", "loss"),
     *("hold_out", "predictions", "export", "backbones", "layers", "fetch", "dry_run"),
-    *("parameter", "values", "review"),
+    *("parameter", "values", "review", "fusion", "probe"),
 }
 
 

@@ -136,4 +136,7 @@ def candidates(
         )
         check_repeatable(Features(found.network), found.architecture, found.title)
         loaded[member] = found
+    for name, members in rows.items():
+        if len({loaded[member].key for member in members}) < len(members):
+            raise FinetError(f"{name} would fuse a network with itself.")
     return {name: [loaded[member] for member in members] for name, members in rows.items()}

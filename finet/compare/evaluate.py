@@ -18,6 +18,7 @@ from .evaluation import SETTING, Evaluation, save_evaluation
 from .layers import LayerFeatures, earlier_layers
 from ..config.parameters import configure
 from ..core.devices import environment
+from ..core.edits import code_record
 from ..core.errors import FinetError, unknown
 from ..core.files import reserve
 from ..core.formats import TABLES_FOLDER
@@ -120,6 +121,7 @@ def _results(study: Study, probes: Mapping[str, Mapping[str, Probe]]) -> Results
         for stage in probe.train
     }
     run = {"profile": profile, "image_sizes": sizes, "environment": environment(study.device)}
+    run["code"] = code_record()
     replicates = np.stack([probe.replicates(study.store) for *_, probe in places])
     return Results(pd.DataFrame(rows, columns=COLUMNS), replicates, run)
 

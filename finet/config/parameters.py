@@ -66,6 +66,7 @@ TABLE = {
     "linkage": Parameter("split.linkage"),
     "classifier_c": Parameter("split.C"),
     "probe_layer": Parameter("probe.layer"),
+    "normalisation": Parameter("probe.normalisation", symbols=("z", "normalization")),
     "probe_c": Parameter("probe.C", is_list=True),
     "groups": Parameter("baselines.groups"),
     "seed": Parameter("seed", in_settings=False),

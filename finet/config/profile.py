@@ -67,9 +67,10 @@ class SplitSpec(Schema):
 
 
 class ProbeSpec(Schema):
-    """The layer that is probed, and the values of C that are searched."""
+    """The layer that is probed, its normalisation, and the values of C that are searched."""
 
     layer: str = PENULTIMATE
+    normalisation: Literal["max", "l2", "none"] = "max"
     C: Annotated[list[PositiveFloat], Field(min_length=1)] = [0.01, 0.1, 1.0, 10.0, 100.0]
 
 

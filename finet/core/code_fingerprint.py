@@ -21,10 +21,12 @@ from importlib.util import resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import cloudpickle
 import numpy as np
 
+from .edits import edited, with_imports
 from .errors import FinetWarning
 from .files import digest, file_digest
 from .lazy import is_tensor, torch
@@ -61,13 +63,35 @@ def _is_users(module_name: str | None) -> bool:
     )
 
 
+@cache
+def _sources_digest(files: tuple[tuple[Path, int, int], ...]) -> str:
+    return digest([file_digest(file) for file, *_ in files])
+
+
+_FIRST_SEEN: WeakKeyDictionary[ModuleType, str] = WeakKeyDictionary()
+
+
+def _package_digest(package: ModuleType) -> str:
+    """A digest of an installed package's source, which must be the source that was imported."""
+    files = sorted(file for folder in package.__path__ for file in Path(folder).rglob("*.py"))
+    stats = [(file, file.stat()) for file in files]
+    now = _sources_digest(tuple((file, stat.st_size, stat.st_ctime_ns) for file, stat in stats))
+    if _FIRST_SEEN.setdefault(package, now) != now:
+        raise _Untraceable(f"{package.__name__} was changed after Python had imported it")
+    return now
+
+
 def _installed(module_name: str, name: str) -> list[Any]:
-    package = module_name.partition(".")[0]
+    package, _, inner = module_name.partition(".")
+    if package == "finet" and (edits := edited(with_imports([inner])) if inner else edited()):
+        return [module_name, name, edits]
     if package in _BY_NAME:
         return [module_name, name]
     file = getattr(sys.modules[module_name], "__file__", None)
     version = getattr(sys.modules.get(package), "__version__", None)
-    return [module_name, name, str(version), file and file_digest(file)]
+    parts = [module_name, name, str(version), file and file_digest(file)]
+    is_package = hasattr(sys.modules.get(package), "__path__")
+    return [*parts, _package_digest(sys.modules[package])] if is_package else parts
 
 # %% ../../nbs/lib/core/code_fingerprint.ipynb #ceb57c43
 _DYNAMIC = {"eval", "exec", "globals", "__import__", "import_module"}

@@ -17,6 +17,7 @@ from typing import Any, ClassVar, TypeVar
 from filelock import FileLock, Timeout
 from sklearn.exceptions import ConvergenceWarning
 
+from .edits import check_unchanged, edits_in, modules_of
 from .errors import FinetError, FinetWarning
 from .files import Damaged, digest, file_digest, read_json, write_json
 from .lazy import torch
@@ -37,6 +38,7 @@ class Stage:
     """A step of a study. Its `title` is for people, and no part of its key."""
 
     kind: ClassVar[str]
+    runs: ClassVar[tuple[str, ...]] = ()  # the modules that `build` runs, besides its own
     title: str
 
     def settings(self) -> dict[str, Any]:
@@ -55,6 +57,10 @@ class Stage:
         """Raised when its algorithm's results change."""
         return 1
 
+    def modules(self) -> list[str]:
+        """The modules whose code decides its results."""
+        return ["core.arrays", *modules_of(self), *self.runs]
+
     def build(self, store: Store) -> Facts | None:
         """Write its files into its folder, and return any facts to record."""
         raise NotImplementedError
@@ -62,7 +68,9 @@ class Stage:
     @cached_property
     def key(self) -> str:
         input_keys = [stage.key for stage in self.inputs()]
-        return digest([self.kind, self.version(), self.settings(), input_keys])
+        parts = [self.kind, self.version(), self.settings(), input_keys]
+        edits = edits_in(self.modules())
+        return digest([*parts, edits] if edits else parts)
 
 
 def walk(stages: Iterable[Stage], enter: Callable[[Stage], bool] = lambda _: True) -> list[Stage]:
@@ -208,6 +216,7 @@ class Store:
                 self._build(stage, folder)
 
     def _build(self, stage: Stage, folder: Path) -> None:
+        check_unchanged()
         if (folder / _MANIFEST).exists():
             say(f"The stored {stage.kind} {stage.title} is damaged, and will be rebuilt.")
         for leftover in [*folder.glob(_MANIFEST), *folder.glob(".partial-*")]:

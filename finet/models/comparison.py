@@ -7,6 +7,7 @@ __all__ = ['VALIDATION', 'START', 'right_answers', 'accuracy_table', 'verdict', 
 
 # %% ../../nbs/lib/models/comparison.ipynb #62d8339e
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -44,8 +45,9 @@ def _right_answers(study: Study, networks: Sequence[Network]) -> np.ndarray:
     classes = train[0].pack.classes(store)
     rows = _probed_rows(classes)
     probe = LinearProbe(pipeline.setting.probe.C, device=str(store.device))
-    probe.fit(fuse(*(take(part.read(store), rows) for part in train)), classes[rows])
-    return probe.predict(fuse(*(part.read(store) for part in test))) == test[0].pack.classes(store)
+    join = partial(fuse, normalisation=pipeline.setting.probe.normalisation)
+    probe.fit(join(*(take(part.read(store), rows) for part in train)), classes[rows])
+    return probe.predict(join(*(part.read(store) for part in test))) == test[0].pack.classes(store)
 
 
 def right_answers(study: Study) -> dict[str, np.ndarray]:

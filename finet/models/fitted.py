@@ -51,7 +51,10 @@ class Fitted:
         """The backbone, or None if the features were ready ones."""
         backbone = make_backbone(self.origin.features, network)
         if backbone and self.origin.backbone_key not in (None, backbone.key):
-            raise FinetError(f"The weights of {backbone.title} have changed. Split and fit again.")
+            raise FinetError(
+                f"The weights of {backbone.title} have changed, or the code that runs them. "
+                "Split and fit again."
+            )
         return backbone
 
     def save(self, out: Path) -> None:

@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
-from ..split.registry import parents_of
+from ..split.base import parents_of
 
 # %% ../../nbs/lib/models/head.ipynb #e93e00d1
 class Head(nn.Module):

@@ -6,9 +6,10 @@
 __all__ = ['OwnNetworks', 'Preprocess', 'Embedder', 'Classifier', 'load_model', 'load_classifier']
 
 # %% ../../nbs/lib/models/loading.ipynb #506172cc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from PIL import Image
@@ -43,16 +44,27 @@ class Preprocess:
 class Embedder(nn.Module):
     """Preprocessed images (n, 3, crop, crop) to fused features (n, d)."""
 
-    def __init__(self, parts: Sequence[nn.Module], architecture: Architecture):
+    def __init__(
+        self,
+        parts: Sequence[nn.Module],
+        architecture: Architecture,
+        normalisation: str = "max",
+        fusion: Callable[..., Any] | None = None,
+    ):
         super().__init__()
         self.parts = nn.ModuleList(parts)
         self.preprocess = Preprocess(architecture)
+        self.order = {"max": torch.inf, "l2": 2, "none": None}[normalisation]
+        self.fusion = fusion
 
     def forward(self, images: Tensor) -> Tensor:
         features = [part(images) for part in self.parts]
-        return torch.cat(
-            [nn.functional.normalize(rows, torch.inf, eps=1e-30) for rows in features], 1
-        )
+        if self.order:
+            features = [nn.functional.normalize(rows, self.order, eps=1e-30) for rows in features]
+        if self.fusion is None or len(features) == 1:
+            return torch.cat(features, 1)
+        fused = self.fusion(*(rows.detach().cpu().numpy() for rows in features))
+        return torch.as_tensor(fused, dtype=torch.float32, device=images.device)
 
 
 class Classifier(nn.Module):
@@ -90,6 +102,7 @@ def load_model(
     seed: int | None = None,
     *,
     network: OwnNetworks = None,
+    fusion: Callable[..., Any] | None = None,
 ) -> Embedder:
     """Load a trained method as a module that gives its features.
 
@@ -103,6 +116,8 @@ def load_model(
         seed (int or None): The seed, with the same default.
         network (callable, list or None): If the network is your own, the function that makes it. A
             list has one for each network of the method.
+        fusion (callable or None): If the study was given a `fusion`, that function. It works on
+            arrays, so no gradient passes through it.
 
     Returns:
         torch.nn.Module: A module on the CPU, in evaluation mode. Its `preprocess` turns a PIL image
@@ -110,6 +125,11 @@ def load_model(
     """
     run = Path(run).expanduser()
     entry = find_model(run, method, setting, seed)
+    if entry.fusion and fusion is None:
+        raise FinetError(
+            f"{entry.method} was fused by your function {entry.fusion}, which a run never stores. "
+            "Pass it to `load_model` as `fusion`."
+        )
     loaded = _load_networks(entry.files(run), network)
     architectures = [architecture for _, architecture in loaded]
     if len(set(map(_preprocessing, architectures))) > 1:
@@ -120,7 +140,7 @@ def load_model(
     layers = entry.layers or [entry.layer] * len(loaded)
     parts = [Features(model, layer) for (model, _), layer in zip(loaded, layers, strict=True)]
     strictest = next((a for a in architectures if a.name == OWN), architectures[0])
-    return Embedder(parts, strictest).eval()
+    return Embedder(parts, strictest, entry.normalisation, fusion).eval()
 
 
 def load_classifier(

@@ -146,7 +146,8 @@ def train_and_compare(
     **parameters: Any,
 ) -> tuple[pd.DataFrame, str]:
     """As `train_images`, but the answer to whether it helped is returned, and not printed."""
-    for name in {"profile", "source", "datasets", "targets", "add_target"} & set(parameters):
+    of_studies = {"profile", "source", "datasets", "targets", "add_target", "fusion", "probe"}
+    for name in of_studies & set(parameters):
         raise FinetError(
             f"The parameter {name} belongs to a study: training alone has no profile or targets."
         )

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['TORCHVISION', 'library_of', 'names_weights', 'loading_from_hub', 'processor_steps', 'lacks_processor',
-           'hub_preprocessing', 'timm_config', 'torchvision_weights', 'zoo_preprocessing']
+           'hub_preprocessing', 'timm_config', 'torchvision_weights', 'zoo_preprocessing', 'folder_checksums']
 
 # %% ../../nbs/lib/nets/preprocessing.ipynb #c2b82991
 import warnings
@@ -180,3 +180,19 @@ def zoo_preprocessing(name: str, trained: bool, size: Any = None) -> dict[str, A
         "border": mode == "border",
         "interpolation": interpolation,
     }
+
+# %% ../../nbs/lib/nets/preprocessing.ipynb #db05dedc
+@cache
+def _checksum(file: Path, *size_and_times: int) -> str:
+    return file_digest(file)
+
+
+def folder_checksums(name: str) -> list[str]:
+    """The checksums of the settings and weights of a model that `name` gives as a folder."""
+    if library_of(name) != "transformers":
+        return []
+    files = [
+        file for kind in ("json", "safetensors", "bin") for file in Path(name).glob(f"*.{kind}")
+    ]
+    stats = {file: file.stat() for file in sorted(files)}
+    return [_checksum(file, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats.items()]

@@ -7,6 +7,7 @@ __all__ = ['Curve', 'seeded', 'process_place', 'Training']
 
 # %% ../../nbs/lib/nets/training.ipynb #4c3178f1
 import math
+import random
 import time
 import warnings
 from collections.abc import Callable, Collection, Iterator
@@ -36,19 +37,30 @@ _FEW_STEPS = 30
 _MOST_OVERFLOWS = 20  # in a row
 
 # %% ../../nbs/lib/nets/training.ipynb #25720ff9
+def _seed_globals(seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(divmod(seed, 2**32))  # noqa: NPY002
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
-    """Seed torch inside the block, and leave the caller's random state as it was."""
+    """Seed torch, NumPy and `random` inside the block, and leave the caller's state as it was."""
     gpus = [] if device.type == "cpu" else [numbered(device)]
     with torch.random.fork_rng(gpus, device_type="mps" if device.type == "mps" else "cuda"):
-        torch.default_generator.manual_seed(seed)
-        yield
+        of_python, of_numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+        _seed_globals(seed)
+        try:
+            yield
+        finally:
+            random.setstate(of_python)
+            np.random.set_state(of_numpy)  # noqa: NPY002
 
 
 def _seed_step(seed: int, step: int, rank: int, device: torch.device) -> np.random.Generator:
     rng = np.random.default_rng([seed, 1, step, rank])
     torch_seed = int(rng.integers(2**62))
-    torch.default_generator.manual_seed(torch_seed)
+    _seed_globals(torch_seed)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(torch_seed)
     elif device.type == "mps":

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..core.store import Facts, Stage, Store
+from .keys import splitter_modules
 from .splits import SplitLabels
 from ..split.kmeans import KMeansSplit
 from ..split.views import view_class
@@ -23,6 +24,7 @@ class ClusterStatistics(Stage):
     """For each class, the size and the variance of each of its clusters."""
 
     kind = "statistics"
+    runs = ("split.views",)
     labels: SplitLabels
 
     def inputs(self) -> Sequence[Stage]:
@@ -49,6 +51,9 @@ class MatchedStatistics(ClusterStatistics):
 
     def settings(self) -> dict[str, Any]:
         return {"matched": True}
+
+    def modules(self) -> list[str]:
+        return [*super().modules(), *splitter_modules(KMeansSplit())]
 
     def _labels(self, store: Store) -> np.ndarray:
         classes = self.labels.pack.classes(store)

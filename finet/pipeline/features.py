@@ -20,7 +20,7 @@ from ..nets.architectures import BUILT_IN, OWN, Architecture
 from ..nets.building import build_network
 from ..nets.features import Features, extract, has_channels_last
 from ..nets.training import seeded
-from .networks import Network
+from .networks import RUNNING, Network
 from .packs import PackStage
 
 FEATURES = "features.npy"
@@ -56,6 +56,7 @@ class FeatureStage(Stage):
 class NetworkFeatures(FeatureStage):
     """What `network` gives at `layer` for the images of `pack`."""
 
+    runs = (*RUNNING, "pipeline.networks")
     network: Network
     pack: PackStage
     layer: str

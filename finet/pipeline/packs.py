@@ -35,6 +35,10 @@ class PackStage(Stage):
     """`images`, whose fingerprint is `content`, decoded into squares."""
 
     kind = "pack"
+    runs = (
+        *("datasets.packed", "datasets.decoding", "datasets.images", "datasets.deep"),
+        *("datasets.imageset", "datasets.supplied", "datasets.items"),
+    )
     images: ImageSet
     content: str
     square: Square

@@ -10,6 +10,7 @@ __all__ = ['NetworkSteps', 'Pipeline', 'titled', 'source_images', 'source_pack',
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from .features import NetworkFeatures
 from .labels import GroupedLabels, Labels
 from .networks import Network, TrainedNetwork
 from .packs import PackStage
-from .probes import Probe
+from .probes import OwnProtocol, Probe
 from .splits import ComputedLabels, SplitLabels
 from ..split.registry import prepared
 
@@ -37,6 +38,14 @@ from ..split.registry import prepared
 def _own_architecture(like: Architecture) -> Architecture:
     images = {"size", "crop", "squash", "border", "interpolation", "mean", "std"}
     return Architecture(name=OWN, **like.model_dump(include=images))
+
+# %% ../../nbs/lib/pipeline/pipeline.ipynb #f6c88ef9
+def _network_seed(repeat: int, seed: int) -> int:
+    if isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0:
+        raise FinetError(f"The seed of `train` must be a whole number from 0 up, not {seed!r}.")
+    if seed == 0:
+        return 2 * repeat + 1
+    return int(np.random.SeedSequence([repeat, seed]).generate_state(1)[0])
 
 # %% ../../nbs/lib/pipeline/pipeline.ipynb #7cb3980b
 @dataclass(frozen=True, eq=False)
@@ -49,6 +58,7 @@ class NetworkSteps:
     data: Data
     options: Options
     own: OwnCode = field(default_factory=OwnCode)
+    protocol: OwnProtocol = field(default_factory=OwnProtocol)
 
     @cached_property
     def classes(self) -> Labels:
@@ -68,6 +78,7 @@ class NetworkSteps:
         name: str,
         labels: Labels,
         *,
+        seed: int = 0,
         network: Factory | None = None,
         transform: Transform | None = None,
         loss: Loss | None = None,
@@ -75,7 +86,8 @@ class NetworkSteps:
     ) -> TrainedNetwork:
         """A network trained on `labels`.
 
-        Keywords replace parts of the setting, such as `epochs`.
+        Another `seed` gives another network on the same labels. Other keywords replace parts of the
+        setting, such as `epochs`.
         """
         if not isinstance(labels, Labels):
             raise FinetError(f"{name} needs labels from the pipeline, not {type(labels).__name__}.")
@@ -87,7 +99,7 @@ class NetworkSteps:
         return TrainedNetwork(
             titled(self, name),
             architecture,
-            seed=2 * self.seed + 1,
+            seed=_network_seed(self.seed, seed),
             own=own,
             labels=labels,
             recipe=self.setting.recipe.changed(**recipe),
@@ -117,22 +129,37 @@ class Pipeline(NetworkSteps):
     """The steps of a method, for one `setting` and one `seed`. A study gives one to each method."""
 
     def split(
-        self, splitter: Any, layer: str | None = None, network: Network | None = None
+        self,
+        splitter: Any,
+        layer: str | None = None,
+        network: Network | None = None,
+        *,
+        within: Labels | None = None,
     ) -> SplitLabels:
-        """The finer classes that `splitter` finds in the features of SpeNet, or of `network`."""
+        """The finer classes that `splitter` finds in the features of SpeNet, or of `network`.
+
+        It divides the source's classes, or else the classes of the labels `within`.
+        """
         title = titled(self, type(splitter).__name__)
         features = source_features(self, network, layer)
-        return SplitLabels(title, source_pack(self), features, prepared(splitter, self.seed))
+        splitter, within = prepared(splitter, self.seed), _level(self, within)
+        return SplitLabels(title, source_pack(self), features, splitter, within=within)
 
     def relabel(
         self,
         function: Callable[[np.ndarray, np.ndarray], Any],
         layer: str | None = None,
         network: Network | None = None,
+        *,
+        within: Labels | None = None,
     ) -> Labels:
-        """The labels that `function(features, classes)` returns. A -1 leaves an image out."""
+        """The labels that `function(features, classes)` returns. A -1 leaves an image out.
+
+        `classes` holds the source's classes, or else the labels `within`.
+        """
         features = source_features(self, network, layer)
-        return ComputedLabels(titled(self, "own labels"), source_pack(self), features, function)
+        title, within = titled(self, "own labels"), _level(self, within)
+        return ComputedLabels(title, source_pack(self), features, function, within=within)
 
     def group(self, groups: Mapping[str, str]) -> GroupedLabels:
         """Coarser labels: each class replaced by `groups[its name]`."""
@@ -164,6 +191,15 @@ def source_pack(pipeline: NetworkSteps) -> PackStage:
     """Those images, decoded for the setting's network."""
     source_images(pipeline)
     return pipeline.data.pack(pipeline.setting.source, "train", pipeline.setting.network)
+
+
+def _level(pipeline: NetworkSteps, within: Labels | None) -> Labels | None:
+    """The labels to divide, or None for the source's own."""
+    if within is None:
+        return None
+    if not isinstance(within, Labels) or len(within.packs()) > 1:
+        raise FinetError("`within` needs labels of the source's images, from the pipeline.")
+    return None if within.key == pipeline.classes.key else within
 
 
 def _test_pack(pipeline: NetworkSteps) -> PackStage | None:
@@ -214,4 +250,5 @@ def probe(
     ]
     test = [dataset_features(pipeline, network, layer, target, "test") for network, layer in pairs]
     title = f"{' + '.join(network.title for network in networks)} on {target}"
-    return Probe(title, train, test, pipeline.setting.probe.C, pipeline.data[target].eleven_point)
+    spec, eleven_point = pipeline.setting.probe, pipeline.data[target].eleven_point
+    return Probe(title, train, test, spec.C, eleven_point, spec.normalisation, pipeline.protocol)

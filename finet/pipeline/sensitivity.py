@@ -20,6 +20,7 @@ from ..core.arrays import take
 from ..core.errors import FinetWarning
 from ..core.store import Facts, Stage, Store
 from .features import NetworkFeatures
+from .keys import splitter_modules
 from ..split.base import cluster_count
 from ..split.bucbam import Bucbam, merge
 
@@ -91,6 +92,9 @@ class Sensitivity(Stage):
 
     def settings(self) -> dict[str, Any]:
         return self.values
+
+    def modules(self) -> list[str]:
+        return [*super().modules(), *splitter_modules(Bucbam())]
 
     def inputs(self) -> Sequence[Stage]:
         return [self.features.pack, self.features]

@@ -23,6 +23,7 @@ from .labels import Labels
 class SheetLabels(Labels):
     """The finer classes in `typed`, which maps an image's name to any text."""
 
+    runs = ("datasets.packed",)
     typed: dict[str, str]
 
     @cached_property

@@ -9,8 +9,8 @@ __all__ = ['FeatureLabels', 'BucbamSteps', 'SplitLabels', 'class_means', 'Cluste
 # %% ../../nbs/lib/pipeline/splits.ipynb #c17c66fb
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,22 +20,39 @@ from ..core.code_fingerprint import code_fingerprint
 from ..core.errors import FinetError
 from ..core.progress import say
 from ..core.store import Facts, Stage, Store
+from ..nets.training import seeded
 from .features import NetworkFeatures
-from .keys import splitter_key
-from .labels import Labels
+from .keys import splitter_key, splitter_modules
+from .labels import Groups, Labels
+from ..split.base import parents_of, split_with
 from ..split.bucbam import Bucbam
 from ..split.kmeans import KMeansSplit
-from ..split.registry import check_class_sizes, parents_of, split_with
+from ..split.registry import check_class_sizes
 
 # %% ../../nbs/lib/pipeline/splits.ipynb #9cb4192d
 @dataclass(frozen=True, eq=False)
 class FeatureLabels(Labels):
     """Labels that are computed from `features` of the pack's images."""
 
+    runs = ("nets.training",)
     features: NetworkFeatures
+    within: Labels | None = field(default=None, kw_only=True)
 
     def inputs(self) -> Sequence[Stage]:
-        return [self.pack, self.features]
+        return [self.pack, self.features, *([self.within] if self.within else [])]
+
+    def divided(
+        self, store: Store, divide: Callable[..., np.ndarray], points: np.ndarray
+    ) -> np.ndarray:
+        """`divide(points, classes)` for the images that have a class, and -1 for the others."""
+        classes = self.within.read(store) if self.within else self.pack.classes(store)
+        rows = np.flatnonzero(classes >= 0)
+        if len(rows) < len(classes):
+            points = take(points, rows)
+        labels = np.full(len(classes), -1)
+        with seeded(self.features.network.seed):  # for the user's code
+            labels[rows] = divide(points, classes[rows])
+        return labels
 
 
 class BucbamSteps(NamedTuple):
@@ -53,7 +70,8 @@ class SplitLabels(FeatureLabels):
     splitter: Any
 
     def __post_init__(self) -> None:
-        check_class_sizes(self.splitter, self.pack.images.labels)
+        if self.within is None:
+            check_class_sizes(self.splitter, self.pack.images.labels)
 
     @cached_property
     def _splitter_key(self) -> dict[str, Any]:
@@ -62,15 +80,24 @@ class SplitLabels(FeatureLabels):
     def settings(self) -> dict[str, Any]:
         return self._splitter_key
 
+    def modules(self) -> list[str]:
+        return [*super().modules(), *splitter_modules(self.splitter)]
+
     def points(self, store: Store) -> np.ndarray:
         """What the splitter is given."""
         return self.features.read(store)
 
     def build(self, store: Store) -> Facts:
-        splitter, classes = deepcopy(self.splitter), self.pack.classes(store)
-        labels = split_with(splitter, self.points(store), classes, store.device)
+        splitter = deepcopy(self.splitter)
+        split = partial(split_with, splitter, device=store.device)
+        labels = self.divided(store, split, self.points(store))
+        classes = self.within.read(store) if self.within else self.pack.classes(store)
+        parents = parents_of(labels[labels >= 0], classes[labels >= 0])
         count = classes.max() + 1
-        facts = self.write(store, labels, parents_of(labels, classes), range(count))
+        groups = (
+            self.within.groups(store) if self.within else Groups([*range(count)], [*range(count)])
+        )
+        facts = self.write(store, labels, np.array(groups.outputs)[parents], groups.classes)
         chosen = ""
         if isinstance(splitter, Bucbam):
             self._save_steps(store, splitter)
@@ -111,6 +138,9 @@ class ClusteredClasses(FeatureLabels):
     def settings(self) -> dict[str, Any]:
         return {"clustered": self.count, "seed": self.seed}
 
+    def modules(self) -> list[str]:
+        return [*super().modules(), *splitter_modules(KMeansSplit())]
+
     def output_names(self, store: Store) -> list[str]:
         return self.parent_names(store)
 
@@ -142,14 +172,16 @@ class ComputedLabels(FeatureLabels):
     def settings(self) -> dict[str, Any]:
         return {"code": self._code}
 
-    def build(self, store: Store) -> Facts:
-        classes = self.pack.classes(store)
-        returned = self.function(np.array(self.features.read(store)), classes.copy())
-        distinct, codes = encode_labels(returned, len(classes))
+    def _numbered(self, features: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        distinct, codes = encode_labels(self.function(np.array(features), classes), len(classes))
         kept = np.array([value != -1 for value in distinct.tolist()])
         if kept.sum() < 2:
             raise FinetError(f"{self.title} needs at least two different labels.")
-        labels = np.where(kept, kept.cumsum() - 1, -1)[codes]
+        return np.where(kept, kept.cumsum() - 1, -1)[codes]
+
+    def build(self, store: Store) -> Facts:
+        labels = self.divided(store, self._numbered, self.features.read(store))
+        classes = self.pack.classes(store)
         return self.write(
             store, labels, commonest_classes(labels, classes), range(classes.max() + 1)
         )

@@ -21,6 +21,7 @@ import torch
 from ..config.parameters import Options
 from ..core.code_fingerprint import pack_for_sending
 from ..core.devices import cores, on_device
+from ..core.edits import edited
 from ..core.processes import child
 from ..core.progress import progress, say, speaks_on_stdout
 from ..core.store import Stage, Store, finish_each, work_through
@@ -53,7 +54,11 @@ pickle.loads(pathlib.Path(sys.argv[1]).read_bytes())(sys.argv[2])
 """
 
 
-def _help(out: Path, stages: Sequence[Stage], threads: int | None, device: str) -> None:
+def _help(
+    out: Path, stages: Sequence[Stage], edits: dict[str, str], threads: int | None, device: str
+) -> None:
+    if edited() != edits:  # finet was exported again, so the stages' keys are of other code
+        return
     store = Store(out, torch.device(device))
     with suppress(Exception), limit_threads(threads), on_device(store.device):
         list(work_through(store, stages))
@@ -68,7 +73,7 @@ def helpers(
         task = Path(folder, "task")
         try:
             if devices:
-                task.write_bytes(pack_for_sending(partial(_help, out, stages, threads)))
+                task.write_bytes(pack_for_sending(partial(_help, out, stages, edited(), threads)))
         except (pickle.PicklingError, TypeError) as error:
             say(f"Working alone, as your own code cannot be sent to other processes: {error}.")
             devices = []

@@ -180,6 +180,11 @@ def _figures(results: Results, out: Path) -> list[dict[str, Any]]:
     return figures
 
 # %% ../../nbs/lib/report/report.ipynb #c0a8b5c0
+def _departures(results: Results) -> list[str]:
+    of_each = map(results.departures, results.profile.settings)
+    return list(dict.fromkeys(sentence for sentences in of_each for sentence in sentences))
+
+
 def _opening(results: Results) -> dict[str, Any]:
     answered = main_answers(results)
     questions = [question for question in MAIN_QUESTIONS if question.text in answered]
@@ -251,6 +256,8 @@ def write_report(results: Results, out: Path | str) -> Path:
         claims=claims.assign(measured=claims.apply(_measured, axis=1)).to_dict("records"),
         missing=_missing(results),
         warnings=results.run["warnings"],
+        departures=_departures(results),
+        commit=results.run.get("code", {}).get("commit"),
         scored=scored,
         opening=_opening(results),
         shipped=_shipped_study(results),
@@ -264,14 +271,17 @@ def write_report(results: Results, out: Path | str) -> Path:
 
 # %% ../../nbs/lib/report/report.ipynb #073c9444
 def _short_table(results: Results) -> str:
-    _, targets = results.profile.table("table1")
-    frame = score_table(results, "table1").frame.set_index("method")
-    table = frame.loc[frame.seeds > 0, [*targets, "avg", "seeds"]]
-    if len(table) > 8:
+    """Every row of Table 1's setting. A long table leaves out the paper's lesser rows."""
+    setting, targets = results.profile.table("table1")
+    whole = table = results.table(setting)[[*targets, "seeds"]]
+    table.insert(len(targets), "avg", table[targets].mean(axis=1, skipna=False))
+    if len(table) > 16:
         minor = {*ROWS["table1"], *ROWS["table_s2"]} - {"SpeNet", "Ensemble"}
         table = table[[name not in minor or name.endswith("BUCBAM-SS") for name in table.index]]
-    table = table.rename(index=row_label).rename_axis(None)
-    return table.to_string(float_format="{:.1f}".format) if len(table) else "No scores."
+    text = table.rename(index=row_label).to_string(float_format="{:.1f}".format)
+    if len(table) < len(whole):
+        text += f"\nThe report has {len(whole) - len(table)} more rows."
+    return text if len(table) else "No scores."
 
 
 def _in_short(title: str, results: Results) -> str:
@@ -284,6 +294,8 @@ def headline(results: Results) -> str:
     """The main scores of a run and what they show, as text for a terminal."""
     profile = results.profile
     parts = [f"Profile {profile.name}, setting {profile.table('table1')[0]}. {profile.note}"]
+    if departures := _departures(results):
+        parts.append("\n".join(departures))
     if not results.scores.empty:
         title = "What this run shows, in points of average score with 95% intervals:"
         parts += [_short_table(results), _in_short(title, results)]

@@ -7,6 +7,7 @@ __all__ = ['draw_radar', 'averages_figure', 'cluster_count_figure', 'curves_figu
 
 # %% ../../nbs/lib/report/score_figures.ipynb #82bb655e
 import re
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from ..methods.names import ROWS, MethodName, row_label
+from ..methods.names import FINER_FAMILIES, FROZEN, ROWS, MethodName, row_label
 from .pages import PALETTE
 from .style import WIDTH, colour, notice, picture, shorten
 from ..results.results import Results
@@ -122,16 +123,21 @@ def _radar(axes: Any, results: Results) -> None:
     draw_radar(axes, scores, targets, styles)
 
 # %% ../../nbs/lib/report/score_figures.ipynb #67666069
+def _is_shown(name: MethodName, rows: Collection[str]) -> bool:
+    """Whether a row is a FiNet, a SpeFiNet or the user's own, and not one of those read again."""
+    is_baseline = name.stem in {*ROWS["table1"], *ROWS["table2"], "Untrained"}
+    is_other = name.family == FROZEN or (is_baseline and name.family not in FINER_FAMILIES)
+    return not is_other and not (name.layer and name.stem in rows)
+
+
 @picture("fig3")
 def averages_figure(results: Results) -> Figure:
     """Each method's average as a bar, and SpeNet, FiNet and SpeFiNet on a radar of the targets."""
     averages = _averages(results)
     if not averages:
         return notice("No method has a score on every target.")
-    finer = [
-        name for name in averages if "FiNet" in MethodName.read(name).family and "@" not in name
-    ]
-    wanted = dict.fromkeys(["Ensemble", *ROWS["table_s2"][1:], *finer])
+    others = [name for name in averages if _is_shown(MethodName.read(name), averages)]
+    wanted = dict.fromkeys(["Ensemble", *ROWS["table_s2"][1:], *others])
     order = [name for name in wanted if name in averages] or list(averages)
     figure = Figure((WIDTH, max(3.6, 0.7 + 0.14 * len(order))))
     grid = figure.add_gridspec(1, 2, width_ratios=[1.3, 1])

@@ -21,7 +21,7 @@ from ..pipeline.labels import finer_names
 from ..pipeline.pipeline import source_images
 from ..pipeline.splits import BucbamSteps
 from .mosaics import THUMBNAIL
-from ..split.registry import parents_of
+from ..split.base import parents_of
 from ..split.views import ClassView, view_class
 from ..study.collect import shown_split
 from ..study.study import Study

@@ -135,7 +135,7 @@ def _caption(results: Results, stem: str) -> str:
         "Scores in percent, as the mean ± the standard deviation over seeds; "
         "best in bold, second underlined. "
         "The published average is over the authors' own targets and networks."
-    )
+    ) + "".join(f" {sentence}" for sentence in results.departures(name))
 
 # %% ../../nbs/lib/report/tables.ipynb #95a992f8
 def dataset_table(datasets: list[dict[str, Any]]) -> Table:

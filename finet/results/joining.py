@@ -14,7 +14,7 @@ import pandas as pd
 
 from ..config.profile import TABLES, Profile
 from ..core.devices import machine_name
-from ..core.errors import FinetError
+from ..core.errors import FinetError, listing
 from .results import Results
 from .storage import KEYS
 
@@ -98,6 +98,17 @@ def _joined_machines(runs: Sequence[Results]) -> Values:
     return joined
 
 
+def _check_same_code(runs: Sequence[Results]) -> None:
+    first = runs[0]
+    for other in runs[1:]:
+        if modules := sorted({name for name, _ in first.edits.items() ^ other.edits.items()}):
+            raise FinetError(
+                f"These runs were made by different code: {listing(modules)}. Their scores cannot "
+                "be joined, so compare their reports."
+            )
+        _check_same("protocol", first.run.get("protocol", {}), other.run.get("protocol", {}))
+
+
 def _joined_own_code(runs: Sequence[Results]) -> Values:
     """Refuse a name that stands for other code in two runs. Earlier releases recorded none."""
     joined: Values = {}
@@ -137,7 +148,9 @@ def _joined_record(runs: Sequence[Results], profile: Profile, scores: pd.DataFra
         "absent": absent,
         "environment": environment,
         "machines": _joined_machines(runs),
+        "code": runs[0].run.get("code", {}),
         "own_code": _joined_own_code(runs),
+        "protocol": runs[0].run.get("protocol", {}),
         "clusters": clusters,
         "regimes": _without_repeats(runs, "regimes", "setting", "seed"),
         "agreement": _without_repeats(runs, "agreement", "setting", "method", "seed"),
@@ -150,6 +163,7 @@ def _joined_record(runs: Sequence[Results], profile: Profile, scores: pd.DataFra
 def join(runs: Sequence[Results]) -> Results:
     """The results of several runs as one."""
     _joined_datasets(runs)  # other images would explain any other disagreement
+    _check_same_code(runs)
     _joined_own_code(runs)
     profile = _joined_profile(runs, pd.concat([results.scores for results in runs]))
     scores, replicates = _joined_rows(runs)

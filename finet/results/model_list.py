@@ -8,7 +8,7 @@ __all__ = ['MODELS', 'VARIANTS', 'ModelEntry', 'add_models', 'take_over_models',
 # %% ../../nbs/lib/results/model_list.ipynb #8a80bc74
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,8 @@ class ModelEntry:
     layer: str
     networks: list[str]
     layers: list[str] | None = None
+    normalisation: str = "max"
+    fusion: str | None = None  # the name of the user's function
 
     def files(self, run: Path) -> list[Path]:
         """The weights files in the folder `run`."""
@@ -68,7 +70,11 @@ def add_models(run: Path, entries: Iterable[ModelEntry], outputs: Mapping[str, A
         for entry in [*entries, *old_entries]:
             latest.setdefault((entry.setting, entry.method, entry.seed), entry)
         models = [
-            {name: value for name, value in asdict(entry).items() if value is not None}
+            {
+                f.name: getattr(entry, f.name)
+                for f in fields(entry)
+                if getattr(entry, f.name) != f.default
+            }
             for entry in latest.values()
         ]
         write_json(run / MODELS, {"models": models, "outputs": {**old_outputs, **outputs}})

@@ -16,10 +16,11 @@ import numpy as np
 import pandas as pd
 
 from ..config.profile import Profile
-from ..core.errors import FinetError
+from ..core.edits import describe_edits
+from ..core.errors import FinetError, unknown
 from ..core.formats import Cell, Panel, panel_html, panel_tabular, ranked
 from ..methods.names import row_label
-from .intervals import Sample
+from .intervals import Estimate, Sample
 from .runs import make_room, signature_of
 from .storage import KEYS, load_results, save_results
 
@@ -129,13 +130,40 @@ class Results(_Scores):
         """Why a method has no scores."""
         return self.run.get("absent", {}).get(setting, {}).get(method, "not run")
 
-    def table(self, setting: str | None = None) -> pd.DataFrame:
-        """Each method's mean score on each target, its average and its number of seeds."""
-        return _table(self, *_shown(self, setting))
+    @property
+    def edits(self) -> dict[str, str]:
+        """The modules of finet that differed from the release, each with its digest."""
+        return self.run.get("code", {}).get("edited", {})
 
-    def latex(self, setting: str | None = None) -> str:
-        """That table as one `tabular`, which needs no package."""
-        return panel_tabular(_panel(self, *_shown(self, setting)))
+    def departures(self, setting: str | None) -> list[str]:
+        """Sentences on how a setting's scores depart from the paper's protocol or finet's code."""
+        changed = {part: own["name"] for part, own in self.run.get("protocol", {}).items()}
+        if setting and (chosen := self.profile.setting(setting).probe.normalisation) != "max":
+            changed["normalisation"] = chosen
+        sentences = [
+            f"The {part} is {name}, and not the paper's." for part, name in changed.items()
+        ]
+        return [*sentences, describe_edits(self.edits)] if self.edits else sentences
+
+    def table(self, setting: str | None = None, against: str | None = None) -> pd.DataFrame:
+        """Each method's mean score on each target, its average and its number of seeds.
+
+        `against` names a row, such as "Ensemble". It adds each method's `margin` over that row,
+        with the `low` and `high` ends of its 95% interval, which one seed does not have.
+        """
+        setting, targets = _shown(self, setting)
+        table = _table(self, setting, targets)
+        if against is None:
+            return table
+        margins = pd.DataFrame(_margins(self, setting, targets, against), table.index)
+        margins.loc[margins.seeds < 2, ["low", "high"]] = np.nan
+        return pd.concat(
+            [table, margins.drop(columns="seeds").rename(columns={"value": "margin"})], axis=1
+        )
+
+    def latex(self, setting: str | None = None, against: str | None = None) -> str:
+        """That table as one `tabular`, which needs no package. By default it is against SpeNet."""
+        return panel_tabular(_panel(self, *_shown(self, setting), against))
 
     def _panels(self) -> list[Panel]:
         return [_panel(self, *_shown(self, name)) for name in self.scores.setting.unique()]
@@ -182,21 +210,37 @@ def _table(results: Results, setting: str, targets: list[str]) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", columns=[*targets, "avg", "seeds"])
 
 
-def _margin(results: Results, setting: str, method: str, targets: list[str]) -> str:
-    reference = results.average(setting, _REFERENCE, targets)
-    margin = (results.average(setting, method, targets) - reference).estimate()
-    if method == _REFERENCE or not margin.seeds:
-        return ""
-    return str(margin) if margin.seeds > 1 else f"{margin.value:+.1f}"
+def _margins(results: Results, setting: str, targets: list[str], against: str) -> list[Estimate]:
+    """Each method's margin over `against`, which has none itself."""
+    methods = results.methods(setting)
+    if against not in methods:
+        raise unknown("row to measure against", against, methods)
+    rival = results.average(setting, against, targets)
+    return [
+        (
+            Sample({}) if name == against else results.average(setting, name, targets) - rival
+        ).estimate()
+        for name in methods
+    ]
 
 
-def _panel(results: Results, setting: str, targets: list[str]) -> Panel:
+def _margin_cell(margin: Estimate) -> Cell:
+    if margin.seeds > 1:
+        return Cell(str(margin))
+    return Cell(f"{margin.value:+.1f}" if margin.seeds else "")
+
+
+def _panel(results: Results, setting: str, targets: list[str], against: str | None = None) -> Panel:
     table = _table(results, setting, targets)
     header = ["Method", *table.columns]
     columns = [[Cell(row_label(method)) for method in table.index]]
     columns += [ranked(table.iloc[:, place]) for place in range(len(targets) + 1)]
     columns.append([Cell(str(count)) for count in table.iloc[:, -1]])
-    if _REFERENCE in table.index:
-        header.append(f"Over {_REFERENCE}")
-        columns.append([Cell(_margin(results, setting, method, targets)) for method in table.index])
-    return Panel(f"Setting {setting}: scores in percent", header, list(zip(*columns, strict=True)))
+    if against or _REFERENCE in table.index:
+        against = against or _REFERENCE
+        header.append(f"Over {against}")
+        columns.append(list(map(_margin_cell, _margins(results, setting, targets, against))))
+    title = f"Setting {setting}: scores in percent"
+    if departures := results.departures(setting):
+        title = f"{title}. {' '.join(departures)}"
+    return Panel(title, header, list(zip(*columns, strict=True)))

@@ -28,7 +28,7 @@ from .neighbours import place
 
 # %% auto #0
 __all__ = ['Source', 'renumber', 'rows_of_each', 'number_together', 'check_count', 'check_number', 'cluster_count',
-           'check_cluster_count', 'Splitter']
+           'check_cluster_count', 'Splitter', 'split_with', 'parents_of']
 
 # %% ../../nbs/lib/split/base.ipynb #401b40b8
 @dataclass
@@ -210,3 +210,26 @@ def _class_numbers(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
         fitted = listing(map(repr, numbers))
         raise FinetError(f"Unknown class {strays[0]!r}. The splitter was fitted on {fitted}.")
     return np.array([numbers[label] for label in labels.tolist()])
+
+# %% ../../nbs/lib/split/base.ipynb #5e0c2fb6
+def split_with(
+    splitter: Any, features: np.ndarray, classes: np.ndarray, device: str | torch.device
+) -> np.ndarray:
+    """Fit `splitter`, and number its finer classes from 0, class after class."""
+    if isinstance(splitter, Splitter) and getattr(splitter, "device", None) == "auto":
+        splitter.device = str(device)
+    if not isinstance(splitter, Splitter):
+        features = np.array(features)  # the user's code may write to it
+    if hasattr(splitter, "fit_predict"):
+        found = splitter.fit_predict(features, classes.copy())
+    else:
+        splitter.fit(features, classes.copy())
+        found = splitter.labels_
+    _, codes = encode_labels(found, len(classes))
+    pairs = classes * (codes.max() + 1) + codes  # the same number in two classes is two labels
+    return np.unique(pairs, return_inverse=True)[1]
+
+
+def parents_of(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """The class of each finer class."""
+    return classes[np.unique(labels, return_index=True)[1]]

@@ -113,7 +113,7 @@ def matching_high_score(
     def excess(high_score: float) -> float:
         return mean_count(matrices, high_score, rule, linkage) - finer_classes
 
-    first_enough = bisect_left(candidates, 0, key=excess)
+    first_enough = bisect_left(candidates, 0.0, key=excess)
     neighbours = candidates[max(0, first_enough - 1) : first_enough + 1]
     return min(neighbours, key=lambda high_score: abs(excess(high_score)))
 

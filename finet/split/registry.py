@@ -12,9 +12,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
-from ..core.arrays import encode_labels
 from ..core.errors import FinetError, unknown
-from ..core.lazy import torch
 from .base import Splitter
 from .bucbam import Bucbam
 from .graph import GraphSplit
@@ -23,7 +21,7 @@ from .rivals import AffinitySplit, MeanShiftSplit, RandomSplit, SpectralSplit
 from .tree import TreeSplit
 
 # %% auto #0
-__all__ = ['SPLITTERS', 'FIXED_K', 'SplitterName', 'splitter_named', 'prepared', 'check_class_sizes', 'split_with', 'parents_of']
+__all__ = ['SPLITTERS', 'FIXED_K', 'SplitterName', 'splitter_named', 'prepared', 'check_class_sizes']
 
 # %% ../../nbs/lib/split/registry.ipynb #851cfea3
 SPLITTERS: dict[str, Splitter] = {
@@ -102,26 +100,3 @@ def check_class_sizes(splitter: Any, classes: np.ndarray) -> None:
     """Refuse, before any image is decoded, a class that is too large for `splitter`."""
     if isinstance(splitter, Splitter):
         splitter.check_size(int(np.bincount(classes).max()))
-
-
-def split_with(
-    splitter: Any, features: np.ndarray, classes: np.ndarray, device: str | torch.device
-) -> np.ndarray:
-    """Fit `splitter`, and number its finer classes from 0, class after class."""
-    if isinstance(splitter, Splitter) and getattr(splitter, "device", None) == "auto":
-        splitter.device = str(device)
-    if not isinstance(splitter, Splitter):
-        features = np.array(features)  # the user's code may write to it
-    if hasattr(splitter, "fit_predict"):
-        found = splitter.fit_predict(features, classes.copy())
-    else:
-        splitter.fit(features, classes.copy())
-        found = splitter.labels_
-    _, codes = encode_labels(found, len(classes))
-    pairs = classes * (codes.max() + 1) + codes  # the same number in two classes is two labels
-    return np.unique(pairs, return_inverse=True)[1]
-
-
-def parents_of(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """The class of each finer class."""
-    return classes[np.unique(labels, return_index=True)[1]]

@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.edits import IMPORTED
 from ..core.errors import FinetError
 from ..core.files import SHIPPED, digest, file_digest
 from ..core.progress import progress
@@ -98,7 +99,8 @@ def contents_of(images: ImageSet, cache: Cache) -> list[str]:
 @remembered
 def _code_checksum() -> str:
     sources = [*Path(str(files("finet"))).glob("*/*.py"), *SHIPPED.glob("templates/*.*")]
-    return digest(sorted(map(file_digest, sources)))
+    imported = zlib.crc32(b"".join(IMPORTED.values()))  # which may be older than the files
+    return digest([sorted(map(file_digest, sources)), imported])
 
 
 def step_key(*inputs: Any) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.devices import environment, machine_name
+from ..core.edits import code_record
 from ..core.files import digest, reserve
 from ..core.sheets import write_sheet
 from ..core.store import Stage, among, walk
@@ -86,11 +87,12 @@ def _list_models(study: StageGraph, trials: list[Trial]) -> None:
         keys = [network.key for network in trial.networks]
         layers = list(trial.layers) if len(set(trial.layers)) > 1 else None
         pipeline = trial.pipeline
-        entries.append(
-            ModelEntry(
-                pipeline.name, str(trial.method), pipeline.seed, trial.layers[0], keys, layers
-            )
+        entry = ModelEntry(
+            *(pipeline.name, str(trial.method), pipeline.seed, trial.layers[0], keys, layers),
+            normalisation=pipeline.setting.probe.normalisation,
+            fusion=study.protocol.names().get("fusion") if len(keys) > 1 else None,
         )
+        entries.append(entry)
     outputs = {}
     for network in [trial.networks[0] for trial in trials if len(trial.networks) == 1]:
         if isinstance(network, TrainedNetwork):
@@ -259,10 +261,19 @@ def _own_code(study: StageGraph) -> dict[str, dict[str, str]]:
     return keys
 
 
+def _protocol(study: StageGraph) -> dict[str, Row]:
+    """The name and the fingerprint of the user's fusion and probe, if there are any."""
+    own = study.protocol
+    return {
+        part: {"name": name, "code": own.fingerprints[part]} for part, name in own.names().items()
+    }
+
+
 def measure(study: StageGraph) -> Results:
     """Finish the study's scores, and return them without writing any result."""
     scores, replicates = _scores(study)
     run = {"profile": study.profile.model_dump(mode="json"), "machines": _machines(study)}
+    run |= {"code": code_record(), "protocol": _protocol(study)}
     return Results(scores, replicates, run)
 
 
@@ -289,7 +300,9 @@ def collect(study: StageGraph) -> Results:
         "absent": study.absent,
         "environment": environment(study.device),
         "machines": _machines(study),
+        "code": code_record(),
         "own_code": _own_code(study),
+        "protocol": _protocol(study),
         "clusters": cluster_statistics(study, only=used),
         "regimes": _regimes(study),
         "sensitivity": _sensitivity(study, used),

@@ -118,8 +118,11 @@ class Example:
             for network, probed in zip(self._trial.networks, self._trial.layers, strict=True)
         ]
 
-    def probe(self, target: str) -> tuple[float, float]:
-        """The C that was chosen on `target`, and the test score as `LinearProbe.score` gives it."""
+    def probe(self, target: str) -> tuple[float | None, float]:
+        """The C that was chosen on `target`, and the test score as `LinearProbe.score` gives it.
+
+        With your own `probe`, the C is None.
+        """
         stage = probe(self._trial.pipeline, self._trial.networks, self._trial.layers, target)
         (facts,) = self._study.compute([stage])
         truth = self.images(target, "test").labels

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,8 +19,10 @@ import torch
 from ..config.parameters import Options
 from ..config.profile import Profile
 from ..core.devices import pick_device
+from ..core.edits import check_unchanged, describe_edits, edited, warn_of_unexported
 from ..core.errors import FinetError, FinetWarning, Unavailable, unknown
 from ..core.files import check_outside, digest, reserve
+from ..core.progress import say
 from ..core.store import STAGES, Facts, Stage, Store, among
 from ..datasets.imageset import Dataset
 from ..methods.names import FROZEN, MethodName
@@ -34,7 +36,7 @@ from ..pipeline.data import Data
 from ..pipeline.features import NetworkFeatures
 from ..pipeline.networks import CURVES, Network, TrainedNetwork, Validation
 from ..pipeline.pipeline import Pipeline, probe, probed_layers, source_features
-from ..pipeline.probes import Probe
+from ..pipeline.probes import OwnProtocol, Probe
 from ..pipeline.workers import compute, worker_devices
 from ..split.registry import SplitterName
 
@@ -47,6 +49,17 @@ class Trial:
     method: MethodName
     networks: Sequence[Network]
     layers: Sequence[str]
+
+    def __post_init__(self) -> None:
+        readings = [(each.key, at) for each, at in zip(self.networks, self.layers, strict=True)]
+        for place, reading in enumerate(readings):
+            if reading in readings[:place]:
+                first, second = self.networks[readings.index(reading)], self.networks[place]
+                raise FinetError(
+                    f"{self.method} would fuse a network with itself: {first.title} and "
+                    f"{second.title} are the same. For another, call `train` with seed=1, seed=2 "
+                    "and so on."
+                )
 
     @property
     def place(self) -> dict[str, Any]:
@@ -118,24 +131,32 @@ class Trials:
     has_weights = True  # whether models can be loaded from the folder `out`
 
     def __init__(
-        self, profile: Profile, options: Options, data: Data, registry: Registry, own: OwnCode
+        self,
+        profile: Profile,
+        options: Options,
+        data: Data,
+        registry: Registry,
+        own: OwnCode,
+        protocol: OwnProtocol,
     ):
         self.profile = profile
         self.options = options
         self.data = data
         self.registry = registry
         self.own = own
+        self.protocol = protocol
         self.out = data.out
         self.device = pick_device(options.device)
         self.devices = worker_devices(self.device, options, profile.threads)
         self.store = Store(self.out, self.devices[0])
-        self.methods = {name: registry.names(s.methods) for name, s in profile.settings.items()}
         self.notes: list[str] = []  # for the report
         self._forget_stages()
 
     def _forget_stages(self) -> None:
         """Have them laid out again, with the user's code as it then stands."""
-        self.own = replace(self.own)
+        self.own, self.protocol = replace(self.own), replace(self.protocol)
+        settings = self.profile.settings
+        self.methods = {name: self.registry.names(settings[name].methods) for name in settings}
         self.absent: dict[str, dict[str, str]] = {}  # why a setting cannot run a method
         self._pipelines: dict[tuple[str, int], Pipeline] = {}
         vars(self).pop("trials", None)
@@ -146,7 +167,13 @@ class Trials:
         seed = self.profile.seed if seed is None else seed
         if (name, seed) not in self._pipelines:
             pipeline = Pipeline(
-                name, self.profile.setting(name), seed, self.data, self.options, self.own
+                name,
+                self.profile.setting(name),
+                seed,
+                self.data,
+                self.options,
+                self.own,
+                self.protocol,
             )
             self._pipelines[name, seed] = pipeline
         return self._pipelines[name, seed]
@@ -200,11 +227,19 @@ def _shown_classes(source: Dataset, named: Sequence[str]) -> list[int]:
     return list(dict.fromkeys(known[name] for name in named)) or list(first)
 
 # %% ../../nbs/lib/study/graph.ipynb #01238569
+@cache
+def _say_once(text: str) -> None:
+    if text:
+        say(text)
+
+
 class StageGraph(Trials):
     """A study's stages, and the work on them."""
 
     def check_inputs(self) -> None:
         """Raise a `FinetError` for a fault in the datasets, the methods or the layers."""
+        check_unchanged()
+        warn_of_unexported()
         _check_data(self.profile, self.data)
         check_outside(self.out, self.data.image_folders())
         if self.out.is_file():
@@ -218,6 +253,7 @@ class StageGraph(Trials):
         self.figure_classes()
         reserve(self.store.out, [STAGES])
         self._fetch_frozen_networks()
+        _say_once(describe_edits(edited()))
         return self
 
     def _fetch_frozen_networks(self) -> None:

@@ -159,7 +159,9 @@ def _stage_costs(graph: StageGraph, stages: list[Stage], costs: Costs) -> pd.Dat
 
 def _planned(study: StageGraph) -> tuple[_PlannedGraph, _PlannedData]:
     data = _PlannedData(study.data)
-    graph = _PlannedGraph(study.profile, study.options, data, study.registry, study.own)
+    graph = _PlannedGraph(
+        study.profile, study.options, data, study.registry, study.own, study.protocol
+    )
     graph.check_inputs()
     if not data.missing:
         graph.figure_classes()

@@ -16,6 +16,7 @@ from ..config.differences import differences
 from ..config.notebook import notebook_parameters, under_papermill
 from ..config.parameters import configure
 from ..config.profile import DataSpec, Profile, without_repeated_regimes
+from ..core.edits import describe_edits, edited
 from ..core.errors import FinetError, FinetWarning
 from ..core.files import reserve
 from ..core.hardware import describe_device
@@ -31,6 +32,7 @@ from ..nets.architectures import OWN
 from ..nets.batches import Transform
 from ..nets.custom_parts import Loss, OwnCode
 from ..pipeline.data import Data
+from ..pipeline.probes import Fusion, OwnProtocol
 from ..results.results import Results
 from ..results.runs import holds_another
 from ..results.storage import RESULT_FILES
@@ -58,6 +60,20 @@ def _with_rows(profile: Profile, rows: list[str]) -> Profile:
         seeds = dict.fromkeys(rows, seeds.get("SpeNet", 1)) | seeds
     longer = setting.changed(methods=[*setting.methods, *rows], seeds=seeds)
     return profile.changed(settings=profile.settings | {name: longer})
+
+
+def _read_all(datasets: Mapping[str, Any]) -> dict[str, Dataset]:
+    return {name: read_supplied(images) for name, images in datasets.items()}
+
+
+def _registry(
+    profile: Profile, splitters: Mapping[str, Any], methods: Mapping[str, Method]
+) -> Registry:
+    plugged_splitters, plugged_methods = load_plugins(profile.plugins)
+    return Registry(
+        joined(plugged_splitters, splitters, "splitters"),
+        joined(plugged_methods, methods, "own_methods"),
+    )
 
 
 def _source_size(profile: Profile, supplied: Mapping[str, Dataset]) -> int | None:
@@ -90,6 +106,11 @@ class Study(StageGraph):
             keys "train" and "test".
         transform (callable or None): Replaces the augmentation of every training.
         loss (callable or None): Replaces the cross-entropy of every training.
+        fusion (callable or None): Replaces the concatenation, in every method that has several
+            networks. `fusion(*parts)` is given each network's normalised features, with a row for
+            each image, and returns one such matrix. It must treat each row on its own.
+        probe (classifier or None): Replaces the tuned SVMs. Any scikit-learn classifier will do. A
+            copy is fitted for each target, or for each label of a multi-label target.
         **parameters (keywords): The parameters of `finet reproduce`, such as `methods`, `epochs`
             and `out`. `network` may also be a function from the number of classes to a module that
             ends in its classifier.
@@ -104,6 +125,8 @@ class Study(StageGraph):
         datasets: Mapping[str, Any] | None = None,
         transform: Transform | None = None,
         loss: Loss | None = None,
+        fusion: Fusion | None = None,
+        probe: Any = None,
         **parameters: Any,
     ):
         factory = parameters.get("network") if callable(parameters.get("network")) else None
@@ -113,19 +136,15 @@ class Study(StageGraph):
         checked, options = configure(profile, **parameters)
 
         datasets = joined({}, datasets or {}, "datasets")
-        supplied = {
-            name: read_supplied(images) for name, images in datasets.items() if not is_path(images)
-        }
+        self._in_memory = {name: each for name, each in datasets.items() if not is_path(each)}
+        self._own_rows = (splitters or {}, own_methods or {})
+        supplied = _read_all(self._in_memory)
         if factory is not None and not (parameters.get("image_size") or parameters.get("crop")):
             parameters["image_size"] = _source_size(checked, supplied)
             checked, options = configure(profile, **parameters)
         checked = _with_datasets(checked, datasets)
 
-        plugged_splitters, plugged_methods = load_plugins(checked.plugins)
-        registry = Registry(
-            joined(plugged_splitters, splitters or {}, "splitters"),
-            joined(plugged_methods, own_methods or {}, "own_methods"),
-        )
+        registry = _registry(checked, *self._own_rows)
         if parameters.get("methods") is None:
             checked = _with_rows(
                 checked, [*in_both_families(splitters or ()), *(own_methods or ())]
@@ -136,10 +155,17 @@ class Study(StageGraph):
         data = Data(
             checked, data_folder(options.data).absolute(), out.expanduser().absolute(), supplied
         )
-        super().__init__(checked, options, data, registry, own)
+        super().__init__(checked, options, data, registry, own, OwnProtocol(fusion, probe))
         self.notes += notes
         for note in notes:
             warnings.warn(note, FinetWarning, 2)
+
+    def _look_again(self) -> None:
+        """Take the images and the user's code as they now stand."""
+        supplied = _read_all(self._in_memory)
+        self.data = Data(self.profile, self.data.folder, self.data.out, supplied)
+        self.registry = _registry(self.profile, *self._own_rows)
+        self._forget_stages()
 
     def run(self) -> Results:
         """Compute whatever is missing, write the results into the folder `out`, and return them.
@@ -147,7 +173,7 @@ class Study(StageGraph):
         If `out` holds another run, that one first moves into `variants/`, whole.
         """
         say(describe_device(self.device))
-        self._forget_stages()
+        self._look_again()
         self.check()
         reserve(self.out, RESULT_FILES)
         if holds_another(self.out, study_signature(self)):
@@ -163,6 +189,7 @@ class Study(StageGraph):
         folder = Path(folder).expanduser().absolute()
         if folder.resolve() == self.out.resolve():
             raise FinetError("The finished part needs a folder apart from the study's own.")
+        self._look_again()
         self.check_inputs()
         part = self.finished_part(folder)
         if not part.trials:
@@ -172,6 +199,7 @@ class Study(StageGraph):
 
     def plan(self) -> Plan:
         """What `run` would do and cost, as `--dry-run` prints it. Nothing is written."""
+        self._look_again()
         return plan(self)
 
     def example(self, *methods: str) -> Example:
@@ -189,6 +217,7 @@ class Study(StageGraph):
             parameters = notebook_parameters(namespace)
             study = cls(**parameters).check()
         lines = [study.profile.note, *_changes(parameters, study), describe_device(study.device)]
+        lines += [describe_edits(edited())]
         lines += [f"Warning: {warning.message}" for warning in caught]
         print(*filter(None, lines), sep="\n")
         choose_folder(study, keep_finished=not under_papermill(namespace))

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..config.differences import differences
 from ..core.errors import FinetError
-from ..core.files import reserve
+from ..core.files import Damaged, read_json, reserve
 from ..core.progress import is_supervised, say
 from finet.results.runs import (
     Signature,
@@ -67,6 +67,19 @@ def _contents(folder: Path) -> dict[str, str]:
     return {"written": written, "has": ", ".join(present)}
 
 
+def _own_parts(folder: Path) -> dict[str, str]:
+    """A finished run's edited modules, and the user's fusion and probe."""
+    try:
+        run = read_json(folder / RUN)
+    except (FileNotFoundError, Damaged):
+        return {}
+    edits = run.get("code", {}).get("edited", {})
+    parts = {part: own["name"] for part, own in run.get("protocol", {}).items()}
+    if edits:
+        parts["edited"] = ", ".join(f"{module} ({edits[module][:6]})" for module in edits)
+    return parts
+
+
 def list_runs(out: Path | str) -> pd.DataFrame:
     """List the runs that an output folder holds, as `finet runs` does.
 
@@ -76,8 +89,8 @@ def list_runs(out: Path | str) -> pd.DataFrame:
     Returns:
         DataFrame: A row for the run at the top of the folder, and then the others, the newest
         first. The columns are its `folder`, when it was last `written`, what it `has`, and each
-        parameter in which the runs differ. Runs with equal parameters differ in their images or in
-        your own code.
+        parameter in which the runs differ. `edited` names any modules of finet that differed from
+        the release. Runs that look equal differ in their images or in your own code.
     """
     out = Path(out).expanduser()
     others = sorted(set(variants(out)) - {out}, key=lambda path: _contents(path)["written"])
@@ -86,6 +99,7 @@ def list_runs(out: Path | str) -> pd.DataFrame:
         contents, signature = _contents(folder), signature_in(folder)
         if contents["has"]:
             rows[folder] = {"folder": str(folder)} | contents
+            rows[folder] |= _own_parts(folder)
             if signature and signature.profile:
                 profiles[folder] = signature.profile
     if not rows:

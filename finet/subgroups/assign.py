@@ -26,8 +26,7 @@ from ..datasets.lists import Columns
 from ..datasets.names import label_key
 from ..datasets.supplied import is_path
 from ..nets.architectures import Factory
-from ..split.base import check_number
-from ..split.registry import parents_of
+from ..split.base import check_number, parents_of
 from ..split_folder.cache import Cache, cache_of
 from .inputs import images_to_embed
 from .novelty import are_novel, new_groups

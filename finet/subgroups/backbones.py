@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from ..config.reading import published_architecture
+from ..core.edits import check_unchanged, edits_in
 from ..core.errors import FinetError, FinetWarning
 from ..core.files import digest, file_digest
 from ..core.lazy import torch
@@ -24,6 +25,14 @@ from ..results.model_list import MODELS, find_model
 __all__ = ['Backbone']
 
 # %% ../../nbs/lib/subgroups/backbones.ipynb #3a1d30ec
+_EMBEDDING = (  # the modules that turn an image into a backbone's features
+    *("datasets.decoding", "datasets.images", "datasets.deep", "datasets.supplied"),
+    *("nets.architectures", "nets.building", "nets.weights", "nets.checkpoints", "core.tensors"),
+    *("nets.zoo", "nets.hub", "nets.dinov2", "nets.embedder", "nets.features", "nets.batches"),
+    "nets.feeding",
+)
+
+
 def _located(name: str) -> str:
     """A run's weights file, the whole path of a model's folder, or else the name as it is."""
     folder = Path(name).expanduser().absolute()
@@ -95,7 +104,10 @@ class Backbone:
         files = sorted(folder.glob("*.*")) if folder.is_absolute() else []
         contents = [file_digest(file) for file in [*files, self.weights] if file and file.is_file()]
         parts = [schema_key(self.architecture), contents, self.own_code, self.layer]
-        return digest(parts if self.exact else [*parts, "approximate"])
+        parts += [] if self.exact else ["approximate"]
+        check_unchanged()
+        edits = edits_in(_EMBEDDING)
+        return digest([*parts, edits] if edits else parts)
 
     def network(self) -> torch.nn.Module:
         """The whole network, with a classifier at its end."""

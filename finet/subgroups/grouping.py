@@ -17,8 +17,8 @@ from ..core.arrays import take
 from ..core.errors import FinetWarning, noting
 from ..core.progress import say
 from ..core.sheets import amended, read_sheet
+from ..split.base import split_with
 from ..split.neighbours import place
-from ..split.registry import split_with
 from ..split_folder.cache import Cache, reused
 from ..split_folder.history import Match
 from ..split_folder.record import SHEET

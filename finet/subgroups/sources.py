@@ -58,7 +58,10 @@ def backbone_of(split: Path, record: Record, network: Factory | None) -> Backbon
     if backbone is None:
         raise FinetError(f"{split} was made from --features, so it has no backbone.")
     if record.backbone_key not in (None, backbone.key):
-        raise FinetError(f"The weights of {backbone.title} have changed. Run `finet split` again.")
+        raise FinetError(
+            f"The weights of {backbone.title} have changed, or the code that runs them. "
+            "Run `finet split` again."
+        )
     return backbone
 
 # %% ../../nbs/lib/subgroups/sources.ipynb #66d4a14e

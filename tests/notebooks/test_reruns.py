@@ -69,7 +69,24 @@ def test_an_experiment_gives_the_same_files_when_it_is_run_again(kernel, typed, 
     first = own_files(study.out)
     kernel.run_all(notebook, typed)
     assert kernel.names["study"].profile == study.profile and own_files(study.out) == first
-    assert not (study.out / "variants").exists() and "Warning: " not in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert not (study.out / "variants").exists() and "Warning: " not in printed
+    assert "differs" not in printed  # a notebook's copy of a rule, from the library's
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "edited", "last"),
+    [
+        ("split", "split.bucbam.alike", lambda M, *_: M >= 0, "ShownClasses.of"),
+        ("transfer", "transfer.fusion.normalised", lambda rows, _: rows + 1, "stored_score"),
+    ],
+)
+def test_an_experiment_goes_on_with_an_edited_library(
+    kernel, typed, capsys, monkeypatch, name, function, edited, last
+):
+    monkeypatch.setattr(f"finet.{function}", edited)
+    kernel.run_all(EXPERIMENTS[name], typed + "high_score = 0.999", until=last)
+    assert "differs from the one above" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("notebook", EXPERIMENTS.values(), ids=EXPERIMENTS)

@@ -75,3 +75,22 @@ print(code_fingerprint([Mine(), Values()], "it"))
 """
     first, second = (subprocess.check_output([sys.executable, "-c", script]) for _ in range(2))
     assert first == second
+
+
+def test_a_helper_in_another_module_of_an_installed_package_counts(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("finet.core.code_fingerprint._package_folders", lambda: (str(tmp_path),))
+    (tmp_path / "lab").mkdir()
+    (tmp_path / "lab/__init__.py").write_text(
+        "from .helper import VALUE\ndef loss():\n return VALUE"
+    )
+
+    def fingerprint(value):
+        (tmp_path / "lab/helper.py").write_text(f"VALUE = {value}")
+        monkeypatch.delitem(sys.modules, "lab", raising=False)  # as in a new process
+        return code_fingerprint(importlib.import_module("lab").loss, "it")
+
+    assert fingerprint(1) == fingerprint(1) != fingerprint(22)
+    (tmp_path / "lab/helper.py").write_text("VALUE = 333")
+    with pytest.warns(FinetWarning, match="lab was changed after Python had imported it"):
+        code_fingerprint(sys.modules["lab"].loss, "it")

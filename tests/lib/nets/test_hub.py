@@ -123,3 +123,20 @@ def test_wide_images_are_pointed_out_and_can_be_seen_whole():
         train_images("photos", "run", network=folder, steps=1, methods="SpeNet")
     network = Study("mini", whole_image="true").profile.settings["main"].network
     assert network.border and network.size == network.crop
+
+
+@pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
+def test_weights_that_were_saved_over_are_trained_from_anew():
+    model, folder = saved("ViTModel", **SMALL)
+    class_folders(Path("images"), "ab", 4)
+
+    def networks():
+        train_images("images", "run", finer_classes="turned", network=folder, epochs=1, workers=1)
+        return len(list(Path("run").glob("stages/network/*/stage.json")))
+
+    assert networks() == 2
+    model.save_pretrained(folder)
+    assert networks() == 2
+    nn.init.zeros_(model.embeddings.cls_token)
+    model.save_pretrained(folder)
+    assert networks() == 4

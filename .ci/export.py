@@ -1,4 +1,7 @@
-"""Fail unless finet/ is exactly what the notebooks export, with no orphaned module."""
+"""Make finet/ exactly what the notebooks export, or with --check, fail unless it is.
+
+Only the modules that differ are touched, so a study that is running does not see the others vanish.
+"""
 
 import shutil
 import subprocess
@@ -23,6 +26,14 @@ with TemporaryDirectory() as folder:
     subprocess.run([Path(sys.executable).with_name("nbdev-export")], cwd=copy, check=True)
     fresh, committed = modules(copy), modules(ROOT)
 
-if stale := sorted(name for name in fresh | committed if fresh.get(name) != committed.get(name)):
+stale = sorted(name for name in fresh | committed if fresh.get(name) != committed.get(name))
+if stale and "--check" in sys.argv:
     sys.exit(f"Out of step with the notebooks: {', '.join(stale)}. Run `make export`.")
+for name in stale:
+    if name in fresh:
+        (ROOT / name).parent.mkdir(parents=True, exist_ok=True)
+        (ROOT / name).write_text(fresh[name], encoding="utf-8")
+    else:
+        (ROOT / name).unlink()
+    print(f"{'Exported' if name in fresh else 'Removed'} {name}")
 print(f"The export is in step: {len(fresh)} modules.")
