@@ -20,7 +20,16 @@ DEFAULT = [
     "training",
     "waiting",
 ]
-ON_REQUEST = ["evaluate", "memory", "subclasses", "approximation", "suspects", "weak", "fit"]
+ON_REQUEST = [
+    "evaluate",
+    "memory",
+    "subclasses",
+    "approximation",
+    "suspects",
+    "weak",
+    "fit",
+    "validation_draws",
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -353,7 +353,7 @@ def _add_fetch(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_study_options(parser: argparse.ArgumentParser) -> None:
-    text = "demo (default), mini, tiny, paper, paper-short, or a TOML file"
+    text = "demo (default), headline, mini, tiny, paper, paper-short, or a TOML file"
     parser.add_argument("--profile", help=text)
     _add_fetch(parser)
     parser.add_argument("--out", help="folder to write to (default: runs/<profile>)")

@@ -1,11 +1,16 @@
 import ast
 import re
+import sys
 from configparser import ConfigParser
+from importlib.metadata import distributions
 from importlib.util import resolve_name
 from pathlib import Path
 
 import networkx as nx
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from finet import Results
 
 ROOT = Path(__file__).parent.parent
 FLOORS = [  # from the bottom up; packages on one floor do not know each other
@@ -73,3 +78,22 @@ def test_the_requirements_admit_colab_and_no_pandas_that_predates_numpy_2():
     allowed = {requirement.name: requirement.specifier for requirement in requirements}
     assert "6.17.1" in allowed["ipykernel"] and "2.11.0" in allowed["torch"]
     assert "2.2.1" not in allowed["pandas"]
+
+
+def test_the_constraints_pin_every_requirement_and_can_be_installed_together():
+    lines = (ROOT / "data/measured/constraints.txt").read_text("utf-8").splitlines()
+    pinned = dict(line.split("==") for line in lines if not line.startswith("#"))
+    settings = ConfigParser()
+    settings.read(ROOT / "settings.ini")
+    wanted = settings["DEFAULT"]["requirements"].split()
+    if sys.platform == "linux" and sys.version_info[:2] == (3, 11):  # which they were made for
+        installed = {canonicalize_name(each.name): each for each in distributions()}
+        as_pinned = [each for name, each in installed.items() if pinned.get(name) == each.version]
+        wanted += [text for each in as_pinned for text in each.requires or []]
+    for requirement in map(Requirement, wanted):
+        if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+            version = pinned.get(canonicalize_name(requirement.name))
+            assert version and version in requirement.specifier, requirement
+    for name in ("demo", "mini"):
+        versions = Results.load(name).run["environment"]["versions"]
+        assert all(pinned[each] == versions[each] for each in versions.keys() - {"python", "finet"})

@@ -32,6 +32,8 @@ website:
             href: docs/tutorial-reproduce.md
           - text: Put your idea in its table
             href: docs/tutorial-own-idea.md
+          - text: Change the method
+            href: docs/tutorial-change-method.md
           - text: Find and mend a weak subgroup
             href: docs/tutorial-weak-subgroup.md
       - nbs/index.ipynb

@@ -15,6 +15,7 @@ from finet.results.published import published
 MINI = Results.load("mini")
 _ELSEWHERE = {"unseen": Results.load("mini-unseen"), "larger": Results.load("mini-larger")}
 BUCBAM, EARLY, TURNED = "SpeFiNet BUCBAM-SS", "SpeFiNet Early", "SpeFiNet Turned"
+MATCHED, RANDOM = "SpeFiNet BUCBAM-Matched", "SpeFiNet Random-K2"
 FROZEN = "Frozen resnet18.a1_in1k 128px"
 
 
@@ -43,22 +44,23 @@ def margin(better: str, worse: str, setting: str = "main", target: str | None = 
     return str(difference.estimate())
 
 
-_HEADLINE = {
+HEADLINE = {
     "SpeNet": "One network, trained on the classes",
     "Ensemble": "The features of two SpeNets, concatenated",
+    RANDOM: "SpeNet, joined with a network trained on two random halves of each class",
     BUCBAM: "The paper's method: SpeNet, joined with a network trained on finer classes",
     "SpeNet@conv3": "SpeNet alone, read at its last convolution",
 }
 
 
 def headline() -> str:
-    known = published("table1").mean(axis=1, skipna=False)
+    known = published("table_s2").mean(axis=1, skipna=False)
     gains = (known - known["SpeNet"] + 1e-9).map("{:+.1f}".format).drop("SpeNet")
     lines = [
         "| Method | What it is | Accuracy | Over SpeNet | Over Ensemble | Published, over SpeNet |",
         "| :-- | :-- | --: | --: | --: | --: |",
     ]
-    for method, meaning in _HEADLINE.items():
+    for method, meaning in HEADLINE.items():
         name = row_label(method.removesuffix(" BUCBAM-SS"))
         measured = [score(method), margin(method, "SpeNet"), margin(method, "Ensemble")]
         lines.append(f"| {' | '.join([name, meaning, *measured, gains.get(method, '')])} |")

@@ -133,8 +133,18 @@ class ReportSpec(Schema):
     regimes: list[str] = []
     figure_classes: list[str] = []
     fine_grained: list[str] = ["CUB", "FLO", "AIRC", "FOOD"]
-    matched_kmeans: bool = False  # also compare tightness at equal numbers of clusters
+    more_clusters: list[Literal["Affinity", "MeanShift"]] = []  # also measured, for Figure S3
+    # The shipped scores that a run should agree with.
+    shipped: Literal["demo", "mini", "mini-ceiling", "mini-larger", "mini-unseen"] | None = None
     beside: Literal["mini"] | None = None  # shipped scores that the report also sums up
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_retired(cls, values: Any) -> Any:
+        """A stored profile may hold `matched_kmeans`, which asked for what is now always done."""
+        if isinstance(values, dict):
+            return {name: value for name, value in values.items() if name != "matched_kmeans"}
+        return values
 
 # %% ../../nbs/lib/config/profile.ipynb #cd869fe8
 class Profile(Schema):

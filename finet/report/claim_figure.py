@@ -13,6 +13,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from ..methods.names import MATCHED
 from .style import WIDTH, notice, picture
 from ..results.claims import comparisons, judge
 from ..results.intervals import Estimate
@@ -22,29 +23,35 @@ _COLOURS = {"holds": "#0072B2", "fails": "#D55E00", "inconclusive": "#555555"}
 _PUBLISHED: dict[str, Any] = {"marker": "D", "color": "#E69F00", "markersize": 3.5, "linestyle": ""}
 
 # %% ../../nbs/lib/report/claim_figure.ipynb #33cf5d6e
-def tally(results: Results) -> str:
-    """How the paper's claims fared, as a sentence."""
-    claims = judge(comparisons(results))
-    claims = claims[~claims.claim.str.startswith(("Not in the paper", "Ours"))]
+def _counted(claims: pd.DataFrame) -> str:
     findings = claims.finding[claims.seeds > 1]
     counts = {
         "confirmed": (findings == "holds").sum(),
         "contradicted": (findings == "fails").sum(),
         "with no clear gain": findings.str.startswith("no ").sum(),
-        "left open for want of seeds or test images": findings.str.startswith("too few").sum(),
+        "left open for want of seeds or data": findings.str.startswith("too few").sum(),
         "not judged, as they have one seed or none": len(claims) - len(findings),
     }
-    listed = ", ".join(f"{count} {words}" for words, count in counts.items() if count)
-    return f"The paper's {len(claims)} claims, on {results.profile.name}: {listed}."
+    return ", ".join(f"{count} {words}" for words, count in counts.items() if count)
+
+
+def tally(results: Results) -> str:
+    """How the paper's claims fared, in a sentence or two."""
+    claims = judge(comparisons(results))
+    papers, matched = claims[claims.origin == "paper"], claims[claims.origin == "matched"]
+    text = f"The paper's {len(papers)} claims, on {results.profile.name}: {_counted(papers)}."
+    if (matched.seeds > 1).any():
+        text += f" With {MATCHED}, {len(matched)} of them were tried again: {_counted(matched)}."
+    return text
 
 # %% ../../nbs/lib/report/claim_figure.ipynb #57cbe6df
 def _draw_claim(axes: Any, place: int, weakest: Any, parts: pd.DataFrame) -> None:
     colour = _COLOURS[weakest.verdict]
-    if weakest.comparison.startswith("variance"):
+    if weakest.unit:
         margin = Estimate(weakest.margin, weakest.low, weakest.high, weakest.seeds)
         behind = {"facecolor": "white", "edgecolor": "none", "pad": 1}
         style = {"ha": "center", "va": "center", "fontsize": 7, "color": colour, "bbox": behind}
-        text = f"{margin} % of variance"
+        text = f"{margin} {weakest.unit}"
         axes.text(0.5, place, text, transform=axes.get_yaxis_transform(), **style)
         return
     measured, above = place + 0.14, place - 0.2

@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..core.errors import FinetError
+from ..methods.names import SAME_COUNT
 from .mosaics import THUMBNAIL, mosaic
 from .pages import PALETTE
 from .style import MARKERS, WIDTH, colour, notice, picture, shorten
@@ -34,8 +35,8 @@ def show_images(axes: Any, sheet: np.ndarray) -> None:
 
 def _cluster_grid(shown: ShownClasses, classes: int, typical: bool) -> Figure:
     views = dict(list(shown.views.items())[:classes])
-    figure, rng = Figure((WIDTH, 0.55 + 1.2 * len(views))), np.random.default_rng(0)
-    grid = figure.subplots(len(views), 3, squeeze=False)
+    figure, rng = Figure((WIDTH, 0.55 + 0.9 * len(views))), np.random.default_rng(0)
+    grid = figure.subplots(len(views), len(shown.labels), squeeze=False)
     for line, (label, view) in zip(grid, views.items(), strict=True):
         for axes, labels in zip(line, shown.labels.values(), strict=True):
             clusters = [
@@ -45,7 +46,7 @@ def _cluster_grid(shown: ShownClasses, classes: int, typical: bool) -> Figure:
                 axes, mosaic([[shown.image(row) for row in rows[:5]] for rows in clusters], (3, 5))
             )
             sizes = [f"{len(rows):,}\nimages" for rows in clusters]
-            axes.set_yticks(48 + 100 * np.arange(len(clusters)), sizes, fontsize=6.5)
+            axes.set_yticks(48 + 100 * np.arange(len(clusters)), sizes, fontsize=5.5)
             axes.tick_params(length=0, pad=2)
         line[0].set_ylabel(shorten(shown.name(label), 18), fontweight="bold")
     for axes, name in zip(grid[0], shown.labels, strict=True):
@@ -85,8 +86,8 @@ def scatter_clusters(axes: Any, points: np.ndarray, labels: np.ndarray, size: fl
 @picture("fig_s5")
 def cluster_maps_figure(shown: ShownClasses) -> Figure:
     """Each shown class on its first two principal components."""
-    figure = Figure((WIDTH, 4.6))
-    grid = figure.subplots(3, len(shown.views), squeeze=False)
+    figure = Figure((WIDTH, 5.8))
+    grid = figure.subplots(len(shown.labels), len(shown.views), squeeze=False)
     for column, (label, view) in zip(grid.T, shown.views.items(), strict=True):
         points = view.map()
         for axes, labels in zip(column, shown.labels.values(), strict=True):
@@ -103,7 +104,9 @@ def cluster_statistics_figure(clusters: dict[str, dict[str, Any]]) -> Figure:
     """Histograms of cluster size, cluster variance and clusters a class, for the first seed."""
     if not clusters:
         return notice("No classes were split at random, by k-means or by BUCBAM.")
-    first = {name: next(iter(seeds.values())) for name, seeds in clusters.items()}
+    every = {name: next(iter(seeds.values())) for name, seeds in clusters.items()}
+    names = [name for name in every if name not in SAME_COUNT.values()]
+    first = {name: every[name] for name in sorted(names, key=lambda name: name in SAME_COUNT)}
     columns = {
         "Images in a cluster": [np.concatenate(found["sizes"]) for found in first.values()],
         "Cluster's variance / its class's": [
@@ -113,7 +116,7 @@ def cluster_statistics_figure(clusters: dict[str, dict[str, Any]]) -> Figure:
             np.array([len(sizes) for sizes in found["sizes"]]) for found in first.values()
         ],
     }
-    figure = Figure((WIDTH, 0.4 + 1.2 * len(first)))
+    figure = Figure((WIDTH, 0.4 + 1.05 * len(first)))
     grid = figure.subplots(len(first), 3, sharex="col", squeeze=False)
     for column, (title, series) in zip(grid.T, columns.items(), strict=True):
         top = max(values.max() for values in series)
@@ -125,7 +128,12 @@ def cluster_statistics_figure(clusters: dict[str, dict[str, Any]]) -> Figure:
         for axes, name, values in zip(column, first, series, strict=True):
             axes.hist(values, bins, color=colour(name))
             axes.set_ylabel("Classes" if title == "Clusters in a class" else "Clusters")
-            axes.set_title(f"{name}: mean {values.mean():.3g}", fontsize=7.5, loc="left")
+            heading = f"{name}: mean {values.mean():.3g}"
+            if "variance" in title and (rival := every.get(SAME_COUNT.get(name, ""))):
+                heading += (
+                    f"\nk-means with as many: {np.concatenate(rival['variances']).mean():.3g}"
+                )
+            axes.set_title(heading, fontsize=7.5, loc="left")
             axes.yaxis.get_major_locator().set_params(integer=True, nbins=4)
         axes.xaxis.get_major_locator().set_params(integer="variance" not in title, nbins=6)
         axes.set_xlabel(title)

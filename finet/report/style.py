@@ -30,6 +30,7 @@ _HUES = {
     "Spectral": "#009E73",
     "Affinity": "#CC79A7",
     "MeanShift": "#B8AE1F",
+    "BUCBAM-Matched": "#8C2D04",
     "BUCBAM": "#D55E00",
     "Ensemble": "#666666",
 }

@@ -13,7 +13,7 @@ import pandas as pd
 from ..core.errors import listing
 from ..core.formats import Cell, Panel, Table, ranked
 from ..datasets.catalog import CATALOG
-from ..methods.names import ROWS, MethodName, in_both_families, row_label
+from ..methods.names import MATCHED, ROWS, MethodName, in_both_families, row_label
 from ..results.published import PUBLISHED_SETUP, published
 from ..results.results import Results
 from ..transfer.universality import summarise
@@ -29,14 +29,18 @@ _METRIC_NAMES = ["avg", "RG", "aNRG", "mNRG", "VDC", "Borda"]
 def table_methods(results: Results, stem: str) -> list[str]:
     """The rows of table1, table2 or table_s2."""
     setting, targets = results.profile.table(stem)
-    graph = [n for n in in_both_families(["Graph", "Tree"]) if n in results.methods(setting)]
-    splitting = sorted([*ROWS["table_s2"], *graph], key=lambda name: name.startswith("SpeFiNet"))
+    ours = [
+        n for n in in_both_families([MATCHED, "Graph", "Tree"]) if n in results.methods(setting)
+    ]
+    splitting = sorted([*ROWS["table_s2"], *ours], key=lambda name: name.startswith("SpeFiNet"))
     if stem == "table_s2":
         return splitting
     rows = [
         results.best(setting, name[:-2], targets) if name.endswith("-K16") else name
         for name in ROWS[stem]
     ]
+    for matched in [name for name in ours if name.endswith(MATCHED)]:
+        rows.insert(rows.index(matched.replace(MATCHED, "BUCBAM-SS")) + 1, matched)
     shown = list(rows)
     if stem == "table1":
         if setting == results.profile.table("table_s2")[0]:
@@ -121,7 +125,27 @@ def score_table(results: Results, stem: str) -> Table:
         _caption(results, stem),
         frame.rename_axis("method").reset_index(),
         [p for p in panels if p.rows],
+        _footnotes(results, setting, methods),
     )
+
+
+def _footnotes(results: Results, setting: str | None, methods: list[str]) -> list[str]:
+    notes = []
+    for same in results.run.get("identical", {}).get(setting, []):
+        if len(shown := [method for method in same if method in methods]) > 1:
+            names = f"{listing(shown[:-1])} and {shown[-1]}"
+            notes.append(
+                f"{names} are identical by construction: here they train the same networks."
+            )
+    chosen = [
+        found["high_score"] for found in results.run.get("clusters", {}).get(MATCHED, {}).values()
+    ]
+    if chosen and setting == results.profile.table("table_s2")[0] and MATCHED in " ".join(methods):
+        span = " to ".join(dict.fromkeys(f"{value:.2f}" for value in (min(chosen), max(chosen))))
+        notes.append(
+            f"{MATCHED} leaves six finer classes a class, for which it chose S_H = {span}."
+        )
+    return notes
 
 
 def _caption(results: Results, stem: str) -> str:

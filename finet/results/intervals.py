@@ -72,23 +72,21 @@ class Sample:
     def _spreads(self) -> list[_Spread]:
         return [_Spread.of(self.by_seed), *self.unpaired]
 
-    def _variances(self) -> tuple[float, float]:
-        """The variance of the mean that comes from the seeds, and that from the test images."""
+    def _squared_widths(self) -> tuple[float, float]:
+        """The two terms under the root: that of the seeds, and that of the test images."""
         replicates = np.array(list(self.by_seed.values()), float)[:, 1:]
-        return sum(spread.variance for spread in self._spreads()), replicates.mean(0).var(ddof=1)
+        of_seeds = sum(
+            student.ppf(0.975, each.freedom) ** 2 * each.variance for each in self._spreads()
+        )
+        return of_seeds, 1.96**2 * replicates.mean(0).var(ddof=1)
 
     def estimate(self) -> Estimate:
         """The mean over the seeds. With no seeds, it is NaN."""
         if not self:
             return Estimate(np.nan, np.nan, np.nan, 0)
-        count = len(self.by_seed)
-        from_seeds, from_images = self._variances()
-        variance = from_seeds + from_images
-        doubt = sum(spread.variance**2 / spread.freedom for spread in self._spreads())
-        freedom = variance**2 / doubt if from_seeds > 1e-12 else np.inf
-        half = float(student.ppf(0.975, freedom) * np.sqrt(variance))
+        half = float(np.sqrt(sum(self._squared_widths())))
         mean = float(np.mean([values[0] for values in self.by_seed.values()], dtype=float))
-        return Estimate(mean, mean - half, mean + half, count)
+        return Estimate(mean, mean - half, mean + half, len(self.by_seed))
 
     def finding(self) -> str:
         """The verdict, with "inconclusive" replaced by what the interval shows or what it lacks."""
@@ -103,7 +101,7 @@ class Sample:
             )
         if estimate.high - estimate.low <= 2:
             return "no gain beyond two points"
-        from_seeds, from_images = self._variances()
+        from_seeds, from_images = self._squared_widths()
         return "too few seeds" if from_seeds > from_images / 2 else "too few test images"
 
 # %% ../../nbs/lib/results/intervals.ipynb #506fdb31

@@ -146,6 +146,12 @@ def _joined_record(runs: Sequence[Results], profile: Profile, scores: pd.DataFra
         "datasets": _joined_datasets(runs),
         "networks": _without_repeats(runs, "networks", "key"),
         "absent": absent,
+        "identical": {
+            setting: sets
+            for results in runs
+            for setting, sets in results.run.get("identical", {}).items()
+            if sets
+        },
         "environment": environment,
         "machines": _joined_machines(runs),
         "code": runs[0].run.get("code", {}),

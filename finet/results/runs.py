@@ -100,6 +100,7 @@ _DRAWN = (
     "splits",
     "claims.csv",
     "comparisons.csv",
+    "agreement.csv",
     "sweep.csv",
     "hierarchy.json",
 )

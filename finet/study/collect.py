@@ -7,7 +7,9 @@ __all__ = ['SPLITS', 'Row', 'prepare_data', 'train_networks', 'shown_split', 'st
            'sensitivity_stage', 'collapse_stages', 'measure', 'collect']
 
 # %% ../../nbs/lib/study/collect.ipynb #f99f2b92
+from collections import defaultdict
 from collections.abc import Iterable
+from itertools import product
 from typing import Any
 from urllib.parse import quote
 
@@ -20,8 +22,9 @@ from ..core.files import digest, reserve
 from ..core.sheets import write_sheet
 from ..core.store import Stage, among, walk
 from ..datasets.catalog import CATALOG
-from ..methods.names import MATCHED, SHOWN_SPLITTERS
+from ..methods.names import MATCHED, SAME_COUNT, SHOWN_SPLITTERS
 from ..methods.registry import split_by_name
+from ..nets.architectures import WEIGHTS
 from ..pipeline.clusters import ClusterStatistics, MatchedStatistics
 from ..pipeline.data import class_sizes
 from ..pipeline.networks import TrainedNetwork
@@ -154,14 +157,21 @@ def shown_split(pipeline: Pipeline, name: str) -> SplitLabels:
 
 
 def statistics_stages(study: StageGraph) -> dict[tuple[str, int], ClusterStatistics]:
-    """The statistics of each of those splitters, for each seed of BUCBAM's FiNet."""
+    """The statistics of each of those splitters, for each seed of BUCBAM's FiNet.
+
+    The profile's `more_clusters` are slow to find, and so get three seeds at most.
+    """
+    seeds = study.seeds(study.pipeline().name, "FiNet BUCBAM-SS")
+    wanted = [
+        *product(SHOWN_SPLITTERS, seeds),
+        *product(study.profile.report.more_clusters, seeds[:3]),
+    ]
     stages = {}
-    for name in SHOWN_SPLITTERS:
-        for seed in study.seeds(study.pipeline().name, "FiNet BUCBAM-SS"):
-            labels = shown_split(study.pipeline(seed=seed), name)
-            stages[name, seed] = ClusterStatistics(labels.title, labels)
-            if name == "BUCBAM-SS" and study.profile.report.matched_kmeans:
-                stages[MATCHED, seed] = MatchedStatistics(labels.title, labels)
+    for name, seed in wanted:
+        labels = shown_split(study.pipeline(seed=seed), name)
+        stages[name, seed] = ClusterStatistics(labels.title, labels)
+        if name in SAME_COUNT:
+            stages[SAME_COUNT[name], seed] = MatchedStatistics(labels.title, labels)
     return stages
 
 
@@ -176,8 +186,11 @@ def cluster_statistics(study: StageGraph, only: set[str] | None = None) -> dict[
         if only is None or stage.labels.key in only or study.store.done(stage)
     }
     found: dict[str, Row] = {}
-    for (name, seed), facts in zip(wanted, study.compute(wanted.values()), strict=True):
-        found.setdefault(name, {})[str(seed)] = facts
+    study.compute([each for stage in wanted.values() for each in (stage.labels, stage)])
+    for (name, seed), stage in wanted.items():
+        facts = found.setdefault(name, {})[str(seed)] = study.store.facts(stage)
+        if name == MATCHED:
+            facts["high_score"] = study.store.facts(stage.labels)["high_score"]
     return found
 
 
@@ -261,6 +274,25 @@ def _own_code(study: StageGraph) -> dict[str, dict[str, str]]:
     return keys
 
 
+def _identical_rows(study: StageGraph) -> dict[str, list[list[str]]]:
+    """In each setting, the sets of methods whose networks have the very same weights."""
+    weights: dict[tuple[str, str], dict[int, Any]] = defaultdict(dict)
+    for trial in study.trials:
+        checksums = [study.store.record(each)["files"][WEIGHTS][-1] for each in trial.networks]
+        place = (trial.pipeline.name, str(trial.method))
+        weights[place][trial.pipeline.seed] = (checksums, list(trial.layers))
+    sets: dict[str, list[list[str]]] = defaultdict(list)
+    for (setting, method), by_seed in weights.items():
+        for methods in sets[setting]:
+            first = weights[setting, methods[0]]
+            if all(first[seed] == by_seed[seed] for seed in first.keys() & by_seed.keys()):
+                methods.append(method)
+                break
+        else:
+            sets[setting].append([method])
+    return {setting: [each for each in sets[setting] if len(each) > 1] for setting in sets}
+
+
 def _protocol(study: StageGraph) -> dict[str, Row]:
     """The name and the fingerprint of the user's fusion and probe, if there are any."""
     own = study.protocol
@@ -298,6 +330,7 @@ def collect(study: StageGraph) -> Results:
         "datasets": datasets,
         "networks": networks,
         "absent": study.absent,
+        "identical": _identical_rows(study),
         "environment": environment(study.device),
         "machines": _machines(study),
         "code": code_record(),

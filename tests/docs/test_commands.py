@@ -20,7 +20,7 @@ AFFORDABLE = {
     r"\$\(scontrol .*\)": "localhost",
     r"/shared/": "",
     r"(?m)^finet reproduce$": "finet reproduce --dry-run",  # which the first tutorial runs in full
-    r"reproduce (--profile (?:pictures|mini|tiny|paper))": r"reproduce --dry-run \1",
+    r"reproduce (--profile (?:pictures|headline|mini|tiny|paper))": r"reproduce --dry-run \1",
     r"--profile mini --layers": "--profile few.toml --layers",
     r"papermill nbs": f"papermill {ROOT}/nbs",
 }

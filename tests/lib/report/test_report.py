@@ -13,6 +13,7 @@ from finet.report.claim_figure import claims_figure
 from finet.report.cluster_figures import sample_clusters_figure
 from finet.report.report import headline
 from finet.report.shown import ShownClasses
+from finet.report.tables import score_table
 from finet.results.claims import comparisons, judge
 
 
@@ -59,7 +60,7 @@ def test_claims_with_one_seed_get_no_verdict(tiny, tmp_path):
     assert "one seed" in page.select_one("details#unjudged:not([open])").get_text()
     assert "one seed" not in page.select_one(".answers").get_text()
     assert "the paper's numbers" not in page.get_text()
-    assert "10 not judged" in headline(results) and "inconclusive" not in headline(results)
+    assert "14 not judged" in headline(results) and "inconclusive" not in headline(results)
 
 
 def test_the_terminal_ends_with_this_runs_answers_and_then_the_shipped_studys(tiny, tmp_path):
@@ -82,3 +83,17 @@ def test_the_pictures_of_clusters_explain_their_rows(tiny, tmp_path):
     figure = sample_clusters_figure(shown).figure
     assert "largest clusters: its size" in figure.get_suptitle()
     assert all(label.get_text().endswith("images") for label in figure.axes[0].get_yticklabels())
+
+
+def test_rows_with_the_same_networks_get_a_footnote_and_the_chosen_score_is_reported(
+    tiny, tmp_path
+):
+    tiny.write_text(
+        tiny.read_text() + 'baselines = { groups = { x = ["a", "b"], y = ["c", "d"] } }'
+    )
+    rows = "SpeNet,MuCaLe-Net,MulDiP-Net,GenNet,SpeFiNet BUCBAM-Matched"
+    results = finet.Study(tiny, out=tmp_path / "run", workers=1, methods=rows, epochs=2).run()
+    identical, matched = score_table(results, "table1").notes
+    assert identical.startswith("MuCaLe-Net and MulDiP-Net are identical by construction")
+    assert f"S_H = {results.run['clusters']['BUCBAM-Matched']['0']['high_score']:.2f}" in matched
+    assert {each["environment"]["precision"] for each in results.run["networks"]} == {"float32"}

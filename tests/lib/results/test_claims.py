@@ -120,3 +120,57 @@ def test_the_best_layer_is_chosen_without_the_test_images():
     results.scores.loc[results.scores.method == "Ensemble@conv3", "validation"] = 60.0
     row = claim(results, "Not in the paper: SpeFiNet-BUCBAM beats Ensemble, each at its best layer")
     assert row.comparison == "SpeFiNet BUCBAM-SS - Ensemble@conv3"
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 8])
+@pytest.mark.parametrize("paired", [True, False])
+def test_an_interval_covers_95_percent_with_any_number_of_seeds(seeds, paired):
+    rng, trials, covered = np.random.default_rng(seeds), 600, 0
+
+    def row(seed_noise, image_noise, machine):
+        images = image_noise * (rng.normal() + np.append(0, np.resize([-1, 1], 100)))
+        scores = images + rng.normal(0, seed_noise, (seeds, 1))
+        return Sample(dict(enumerate(scores)), dict.fromkeys(range(seeds), machine))
+
+    for noise in rng.choice([1, 3, 6], trials):
+        margin = row(noise, 1, "one") - row(noise / 2, 0, "one" if paired else "another")
+        covered += margin.estimate().verdict == "inconclusive"
+    assert covered / trials >= 0.95
+
+
+def with_clusters(**sizes):
+    """A study in which each splitter leaves these sizes, give or take, in 20 classes."""
+    rng, results = np.random.default_rng(0), simulated({"SpeNet": 0.5})
+
+    def found(each):
+        drawn = [[size + int(size > 2) * int(rng.integers(3)) for size in each] for _ in range(20)]
+        return {"sizes": drawn, "variances": np.divide(drawn, sum(each)).tolist()}
+
+    results.run["clusters"] = {
+        name.replace("_", "-"): {str(seed): found(each) for seed in range(3)}
+        for name, each in sizes.items()
+    }
+    return results
+
+
+def test_the_claims_about_clusters_can_hold_and_can_fail():
+    even, uneven = [25] * 4, [97, 1, 1, 1]
+    degenerate = "Mean-shift leaves one large cluster, and many of one or two images"
+    imbalanced = "Affinity propagation leaves less even clusters than k-means"
+    for theirs, kmeans, verdict in [(uneven, even, "holds"), (even, uneven, "fails")]:
+        results = with_clusters(MeanShift=theirs, Affinity=theirs, Kmeans_K16=kmeans)
+        assert claim(results, degenerate).verdict == claim(results, imbalanced).verdict == verdict
+
+
+def test_tightness_is_judged_only_against_as_many_clusters():
+    tighter = "BUCBAM's clusters are tighter than those of k-means, and none is tiny"
+    results = with_clusters(BUCBAM_SS=[25] * 4, Kmeans_K16=[6] * 16)
+    assert claim(results, tighter).finding == "not run"
+
+
+def test_the_claims_about_bucbam_are_judged_for_both_rows():
+    skills = {"SpeNet": 0.5, "SpeFiNet BUCBAM-SS": 0.7}
+    assert "matched" not in set(comparisons(simulated(skills)).origin)
+    results = simulated(skills | {"SpeFiNet BUCBAM-Matched": 0.3})
+    assert claim(results).verdict == "holds"
+    assert claim(results, "SpeFiNet-BUCBAM-Matched beats SpeNet").verdict == "fails"

@@ -24,11 +24,13 @@ from finet import (
 )
 from finet.core.linalg import Points
 from finet.core.threads import limit_threads
+from finet.split.bucbam import matching_high_score, mean_count
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
 SPLITTERS = [
     Bucbam(),
     Bucbam(8, 3, rule="asymmetric", linkage="complete"),
+    Bucbam(8, 3, linkage="complete", finer_classes=3),
     GraphSplit(),
     KMeansSplit(4),
     KMeansSplit("silhouette"),
@@ -222,3 +224,15 @@ def test_a_huge_class_builds_no_gram_matrix():
     assert Points(torch.zeros(100_000, 8)).gram is None
     labels = Bucbam(2, random_state=0).fit_predict(features[rows], np.maximum(truth[rows], 1))
     assert adjusted_rand_score(truth[:100_000], labels[:100_000]) == 1
+
+
+@given(st.integers(0, 999), st.floats(1, 9), st.sampled_from(["symmetric", "asymmetric"]))
+def test_no_high_score_comes_nearer_to_the_wanted_count_than_the_chosen_one(seed, wanted, rule):
+    rng = np.random.default_rng(seed)
+    matrices = [rng.random((size, size)) ** 3 for size in rng.integers(1, 9, 4)]
+
+    def miss(high_score):
+        return abs(mean_count(matrices, high_score, rule, "single") - wanted)
+
+    chosen = matching_high_score(matrices, wanted, rule, "single")
+    assert miss(chosen) <= min(map(miss, np.linspace(0.001, 0.999, 20)))
