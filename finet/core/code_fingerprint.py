@@ -21,10 +21,10 @@ from importlib.util import resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import cloudpickle
 import numpy as np
+import psutil
 
 from .edits import edited, with_imports
 from .errors import FinetWarning
@@ -64,21 +64,20 @@ def _is_users(module_name: str | None) -> bool:
 
 
 @cache
-def _sources_digest(files: tuple[tuple[Path, int, int], ...]) -> str:
-    return digest([file_digest(file) for file, *_ in files])
+def _sources_digest(files: tuple[tuple[Path, float], ...]) -> str:
+    return digest([file_digest(file) for file, _ in files])
 
 
-_FIRST_SEEN: WeakKeyDictionary[ModuleType, str] = WeakKeyDictionary()
+def _started() -> float:
+    return psutil.Process().create_time() + 2  # the system gives it only to the second
 
 
-def _package_digest(package: ModuleType) -> str:
-    """A digest of an installed package's source, which must be the source that was imported."""
-    files = sorted(file for folder in package.__path__ for file in Path(folder).rglob("*.py"))
-    stats = [(file, file.stat()) for file in files]
-    now = _sources_digest(tuple((file, stat.st_size, stat.st_ctime_ns) for file, stat in stats))
-    if _FIRST_SEEN.setdefault(package, now) != now:
-        raise _Untraceable(f"{package.__name__} was changed after Python had imported it")
-    return now
+def _files_digest(package: str, files: list[Path]) -> str:
+    """A digest of an installed package's files, which must be those that Python imported."""
+    times = {file: file.stat().st_ctime for file in files}
+    if max(times.values(), default=0) > _started():
+        raise _Untraceable(f"{package} was installed or changed after this Python started")
+    return _sources_digest(tuple(times.items()))
 
 
 def _installed(module_name: str, name: str) -> list[Any]:
@@ -90,8 +89,10 @@ def _installed(module_name: str, name: str) -> list[Any]:
     file = getattr(sys.modules[module_name], "__file__", None)
     version = getattr(sys.modules.get(package), "__version__", None)
     parts = [module_name, name, str(version), file and file_digest(file)]
-    is_package = hasattr(sys.modules.get(package), "__path__")
-    return [*parts, _package_digest(sys.modules[package])] if is_package else parts
+    folders = getattr(sys.modules.get(package), "__path__", [])
+    sources = sorted(source for folder in folders for source in Path(folder).rglob("*.py"))
+    whole = _files_digest(package, sources or ([Path(file)] if file else []))
+    return [*parts, whole] if sources else parts
 
 # %% ../../nbs/lib/core/code_fingerprint.ipynb #ceb57c43
 _DYNAMIC = {"eval", "exec", "globals", "__import__", "import_module"}

@@ -29,7 +29,7 @@ from ..datasets.lists import Columns
 from ..datasets.supplied import is_path
 from .loading import OwnNetworks, load_model
 from ..nets.architectures import Architecture
-from ..nets.features import batch_outputs
+from ..nets.feeding import batch_outputs
 from ..pipeline.features import FEATURES
 from ..pipeline.packs import square_for
 from ..results.model_list import MODELS

@@ -6,15 +6,15 @@
 __all__ = ['OwnNetworks', 'Preprocess', 'Embedder', 'Classifier', 'load_model', 'load_classifier']
 
 # %% ../../nbs/lib/models/loading.ipynb #506172cc
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from ..core.edits import edits_in
 from ..core.errors import FinetError
 from ..datasets.images import read_image, to_rgb
 from ..nets.architectures import OWN, Architecture, Factory
@@ -24,6 +24,7 @@ from ..nets.features import Features
 from ..nets.weights import load_network
 from ..pipeline.packs import square_for
 from ..results.model_list import find_model, output_names
+from ..transfer.fusion import Fusion, fused
 
 OwnNetworks = Factory | nn.Module | Sequence[Factory | nn.Module | None] | None
 
@@ -49,22 +50,23 @@ class Embedder(nn.Module):
         parts: Sequence[nn.Module],
         architecture: Architecture,
         normalisation: str = "max",
-        fusion: Callable[..., Any] | None = None,
+        fusion: Fusion | None = None,
     ):
         super().__init__()
         self.parts = nn.ModuleList(parts)
         self.preprocess = Preprocess(architecture)
-        self.order = {"max": torch.inf, "l2": 2, "none": None}[normalisation]
-        self.fusion = fusion
+        self.normalisation, self.fusion = normalisation, fusion
+        self.is_edited = bool(edits_in(["transfer.fusion"]))
 
     def forward(self, images: Tensor) -> Tensor:
         features = [part(images) for part in self.parts]
-        if self.order:
-            features = [nn.functional.normalize(rows, self.order, eps=1e-30) for rows in features]
-        if self.fusion is None or len(features) == 1:
-            return torch.cat(features, 1)
-        fused = self.fusion(*(rows.detach().cpu().numpy() for rows in features))
-        return torch.as_tensor(fused, dtype=torch.float32, device=images.device)
+        if self.fusion or self.is_edited:  # which work on arrays, and so pass no gradient
+            arrays = [rows.detach().cpu().numpy() for rows in features]
+            joined = fused(arrays, self.normalisation, self.fusion)
+            return torch.as_tensor(joined, dtype=torch.float32, device=images.device)
+        if order := {"max": torch.inf, "l2": 2}.get(self.normalisation):
+            features = [nn.functional.normalize(rows, order, eps=1e-30) for rows in features]
+        return torch.cat(features, 1)
 
 
 class Classifier(nn.Module):
@@ -102,7 +104,7 @@ def load_model(
     seed: int | None = None,
     *,
     network: OwnNetworks = None,
-    fusion: Callable[..., Any] | None = None,
+    fusion: Fusion | None = None,
 ) -> Embedder:
     """Load a trained method as a module that gives its features.
 

@@ -16,7 +16,8 @@ from .architectures import PENULTIMATE, Architecture
 from .building import build_network
 from .checkpoints import load_own_weights
 from .dinov2 import QuickDinov2, is_dinov2
-from .features import Features, batch_outputs
+from .features import Features
+from .feeding import batch_outputs
 from .hub import Pooled
 from .training import seeded
 

@@ -16,7 +16,7 @@ from torch import nn
 from ..core.arrays import RowFiles
 from ..core.schema import Schema
 from .architectures import Architecture
-from .features import batch_outputs
+from .feeding import batch_outputs
 
 # %% ../../nbs/lib/nets/validation.ipynb #63b80e38
 def likeliest_groups(logits: np.ndarray, groups: Sequence[int]) -> np.ndarray:

@@ -56,7 +56,7 @@ class FeatureStage(Stage):
 class NetworkFeatures(FeatureStage):
     """What `network` gives at `layer` for the images of `pack`."""
 
-    runs = (*RUNNING, "pipeline.networks")
+    runs = (*RUNNING, "nets.features", "pipeline.networks")
     network: Network
     pack: PackStage
     layer: str

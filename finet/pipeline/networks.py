@@ -40,7 +40,7 @@ BUILDING = (  # the modules that build or load a network
     *("nets.architectures", "nets.building", "nets.weights", "nets.training", "core.tensors"),
     *("nets.zoo", "nets.hub", "nets.preprocessing", "nets.checkpoints"),
 )
-RUNNING = (*BUILDING, "nets.features", "nets.batches", "nets.feeding")
+RUNNING = (*BUILDING, "nets.batches", "nets.feeding")
 
 # %% ../../nbs/lib/pipeline/networks.ipynb #18e4d36b
 @dataclass(frozen=True, eq=False)

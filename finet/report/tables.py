@@ -6,6 +6,7 @@
 __all__ = ['table_methods', 'score_table', 'dataset_table']
 
 # %% ../../nbs/lib/report/tables.ipynb #9a2790a1
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -137,14 +138,12 @@ def _footnotes(results: Results, setting: str | None, methods: list[str]) -> lis
             notes.append(
                 f"{names} are identical by construction: here they train the same networks."
             )
-    chosen = [
-        found["high_score"] for found in results.run.get("clusters", {}).get(MATCHED, {}).values()
-    ]
-    if chosen and setting == results.profile.table("table_s2")[0] and MATCHED in " ".join(methods):
+    seeds = results.run.get("clusters", {}).get(MATCHED, {}).values()
+    if seeds and setting == results.profile.table("table_s2")[0] and MATCHED in " ".join(methods):
+        chosen = [found["high_score"] for found in seeds]
         span = " to ".join(dict.fromkeys(f"{value:.2f}" for value in (min(chosen), max(chosen))))
-        notes.append(
-            f"{MATCHED} leaves six finer classes a class, for which it chose S_H = {span}."
-        )
+        count = fmean(len(sizes) for found in seeds for sizes in found["sizes"])
+        notes.append(f"{MATCHED} chose S_H = {span}, which left {count:.1f} finer classes a class.")
     return notes
 
 

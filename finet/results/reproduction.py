@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.stats import t as student
 
 from ..config.differences import differences
-from ..config.profile import Profile, SplitSpec
+from ..config.profile import DataSpec, Profile, SplitSpec
 from ..core.devices import machine_name
 from ..core.errors import counted, listing
 from ..core.files import SHIPPED
@@ -62,6 +62,11 @@ def _changed_datasets(results: Results, shipped: Results, *facts: str) -> list[s
     ]
 
 
+def _selection(results: Results, name: str) -> dict[str, Any]:
+    chosen = {"dataset", "classes", "train_per_class", "test_per_class", "validation", "pools"}
+    return results.profile.datasets.get(name, DataSpec()).model_dump(include=chosen)
+
+
 def _obstacle(results: Results, shipped: Results, setting: str, method: str) -> str:
     """Why a row cannot be compared, or no text if it can."""
     if method not in shipped.methods(setting):
@@ -73,7 +78,12 @@ def _obstacle(results: Results, shipped: Results, setting: str, method: str) -> 
     resized = _changed_datasets(results, shipped, "classes", "train", "test")
     if names := [name for name in resized if name in used]:
         return f"{listing(names)} has another number of classes or images"
-    return "" if targets else "it has other targets"
+    if not targets:
+        return "it has other targets"
+    if names := [name for name in used if _selection(results, name) != _selection(shipped, name)]:
+        return f"the profile chooses other images of {listing(names)}"
+    seeds = shipped.scores[shipped.scores.setting == setting].groupby("method").seed.nunique()
+    return "" if seeds.max() > 1 else "its setting ships with one seed, which gives no tolerance"
 
 
 def _shared_targets(results: Results, shipped: Results, setting: str) -> list[str]:

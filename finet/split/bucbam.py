@@ -127,15 +127,15 @@ class Steps(NamedTuple):
     merged: np.ndarray
 
 
-def _extreme(groups: Sequence[np.ndarray], finer_classes: float | None) -> str | None:
+def _extreme(results: Sequence[Steps], finer_classes: float | None) -> str | None:
     """What to tell the user if nothing merged, or nearly everything."""
-    whole = sum(not group.any() for group in groups)
-    collapsed = f"BUCBAM collapsed {whole} of {len(groups)} classes to one cluster."
+    whole = sum(not steps.merged.any() for steps in results)
+    collapsed = f"BUCBAM collapsed {whole} of {len(results)} classes to one cluster."
     unmerged = "BUCBAM merged nothing, so it is k-means with pruning."
     raised = "high_score" if finer_classes is None else "finer_classes"
-    if whole > len(groups) / 2:
+    if whole > len(results) / 2:
         return f"{collapsed} Raise {raised}, lower min_size, or use linkage='complete'."
-    if all(group.max() + 1 == len(group) for group in groups):
+    if all(steps.merged.max() == steps.pruned.max() for steps in results):
         return f"{unmerged} Lower {raised}."
     return None
 
@@ -229,7 +229,12 @@ class Bucbam(Splitter):
         pruned = prune(points, split, min_size)
         diverse = draw_diverse(source, min(np.bincount(pruned).max(), _MOST), rng)
         M = similarity(x, pruned, diverse, self.C)
-        merged = merge(M, self.high_score, self.rule, self.linkage)[pruned]
+        return self._merged(split, pruned, M, self.high_score)
+
+    def _merged(
+        self, split: np.ndarray, pruned: np.ndarray, M: np.ndarray, high_score: float
+    ) -> Steps:
+        merged = merge(M, high_score, self.rule, self.linkage)[pruned]
         return Steps(split, pruned, M, merged)
 
     def steps(self, X: Any, y: Any, label: Any) -> Steps:
@@ -246,10 +251,9 @@ class Bucbam(Splitter):
             self.high_score_ = matching_high_score(
                 self.similarities_, self.finer_classes, self.rule, self.linkage
             )
-        groups = [merge(M, self.high_score_, self.rule, self.linkage) for M in self.similarities_]
-        merged = [group[steps.pruned] for group, steps in zip(groups, results, strict=True)]
+            results = [self._merged(*steps[:3], self.high_score_) for steps in results]
         self.split_labels_ = number([steps.split for steps in results])
         self.pruned_labels_ = number([steps.pruned for steps in results])
-        self.labels_ = number(merged)
-        if fault := _extreme(groups, self.finer_classes):
+        self.labels_ = number([steps.merged for steps in results])
+        if fault := _extreme(results, self.finer_classes):
             warnings.warn(fault, FinetWarning, 3)

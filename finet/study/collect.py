@@ -275,22 +275,15 @@ def _own_code(study: StageGraph) -> dict[str, dict[str, str]]:
 
 
 def _identical_rows(study: StageGraph) -> dict[str, list[list[str]]]:
-    """In each setting, the sets of methods whose networks have the very same weights."""
-    weights: dict[tuple[str, str], dict[int, Any]] = defaultdict(dict)
+    """In each setting, the sets of methods that have the very same weights with every seed."""
+    weights: dict[tuple[str, str], list[Any]] = defaultdict(list)
     for trial in study.trials:
         checksums = [study.store.record(each)["files"][WEIGHTS][-1] for each in trial.networks]
-        place = (trial.pipeline.name, str(trial.method))
-        weights[place][trial.pipeline.seed] = (checksums, list(trial.layers))
-    sets: dict[str, list[list[str]]] = defaultdict(list)
-    for (setting, method), by_seed in weights.items():
-        for methods in sets[setting]:
-            first = weights[setting, methods[0]]
-            if all(first[seed] == by_seed[seed] for seed in first.keys() & by_seed.keys()):
-                methods.append(method)
-                break
-        else:
-            sets[setting].append([method])
-    return {setting: [each for each in sets[setting] if len(each) > 1] for setting in sets}
+        weights[trial.pipeline.name, str(trial.method)].append([checksums, trial.layers])
+    sets: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    for (setting, method), of_seeds in weights.items():
+        sets[setting].setdefault(digest(of_seeds), []).append(method)
+    return {name: [each for each in sets[name].values() if len(each) > 1] for name in sets}
 
 
 def _protocol(study: StageGraph) -> dict[str, Row]:

@@ -32,7 +32,7 @@ from ..nets.architectures import OWN
 from ..nets.batches import Transform
 from ..nets.custom_parts import Loss, OwnCode
 from ..pipeline.data import Data
-from ..pipeline.probes import Fusion, OwnProtocol
+from ..pipeline.probes import OwnProtocol
 from ..results.results import Results
 from ..results.runs import holds_another
 from ..results.storage import RESULT_FILES
@@ -41,6 +41,7 @@ from .example import Example
 from .graph import StageGraph
 from .plan import Plan, plan
 from .variants import choose_folder, study_signature
+from ..transfer.fusion import Fusion
 
 # %% ../../nbs/lib/study/study.ipynb #b30607ca
 def _with_datasets(profile: Profile, datasets: Mapping[str, Any]) -> Profile:

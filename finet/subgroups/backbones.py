@@ -29,7 +29,7 @@ _EMBEDDING = (  # the modules that turn an image into a backbone's features
     *("datasets.decoding", "datasets.images", "datasets.deep", "datasets.supplied"),
     *("nets.architectures", "nets.building", "nets.weights", "nets.checkpoints", "core.tensors"),
     *("nets.zoo", "nets.hub", "nets.dinov2", "nets.embedder", "nets.features", "nets.batches"),
-    "nets.feeding",
+    *("nets.feeding", "pipeline.packs", "subgroups.backbones", "subgroups.embedding"),
 )
 
 

@@ -63,6 +63,8 @@ def make_splitter(splitter: Any, parameters: SplitParameters) -> Any:
         splitter = splitter_named("BUCBAM-Coarse" if splitter.lower() == "bucbam" else splitter)
     splitter = prepared(splitter, parameters.seed or 0)
     known = splitter.get_params() if hasattr(splitter, "get_params") else {}
+    if known.get("finer_classes") and parameters.high_score is not None:
+        raise FinetError("This BUCBAM chooses its own high_score, so leave that parameter out.")
     for flat, value in parameters.of_splitter().items():
         name = "C" if flat == "classifier_c" else flat
         if name not in known:

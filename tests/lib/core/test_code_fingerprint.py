@@ -3,6 +3,7 @@
 import importlib
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
@@ -80,6 +81,7 @@ print(code_fingerprint([Mine(), Values()], "it"))
 def test_a_helper_in_another_module_of_an_installed_package_counts(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr("finet.core.code_fingerprint._package_folders", lambda: (str(tmp_path),))
+    monkeypatch.setattr("finet.core.code_fingerprint._started", lambda: time.time() + 1)
     (tmp_path / "lab").mkdir()
     (tmp_path / "lab/__init__.py").write_text(
         "from .helper import VALUE\ndef loss():\n return VALUE"
@@ -91,6 +93,6 @@ def test_a_helper_in_another_module_of_an_installed_package_counts(tmp_path, mon
         return code_fingerprint(importlib.import_module("lab").loss, "it")
 
     assert fingerprint(1) == fingerprint(1) != fingerprint(22)
-    (tmp_path / "lab/helper.py").write_text("VALUE = 333")
-    with pytest.warns(FinetWarning, match="lab was changed after Python had imported it"):
+    monkeypatch.setattr("finet.core.code_fingerprint._started", lambda: 0)
+    with pytest.warns(FinetWarning, match="changed after this Python started"):
         code_fingerprint(sys.modules["lab"].loss, "it")

@@ -12,14 +12,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from conftest import ROOT
 from sklearn.linear_model import RidgeClassifier
+from torch import nn
 
 from finet import Bucbam, FinetError, FinetWarning, Results, Study, evaluate, fuse, list_runs
 from finet.core import edits
 from finet.core.code_fingerprint import code_fingerprint
 from finet.core.files import read_json
 from finet.core.store import Stage, Store, walk
+from finet.models.loading import Embedder
+from finet.nets.architectures import Architecture
 from finet.results.joining import join
 from finet.split.registry import SPLITTERS
 from finet.study.collect import collapse_stages, sensitivity_stage, statistics_stages
@@ -52,7 +56,6 @@ def test_a_digest_is_pinned_and_ignores_what_changes_nothing():
 @pytest.fixture
 def edit(monkeypatch):
     """Makes it seem that a module was imported with one more line."""
-    monkeypatch.setattr(edits, "read_sources", lambda: edits.IMPORTED)
 
     def add(module, line="EDITED = 1"):
         source = edits.IMPORTED.get(module, b"") + f"\n{line}\n".encode()
@@ -74,6 +77,7 @@ def keys(profile):
         ("split.kmeans", {"FiNet BUCBAM-SS", "FiNet Kmeans-K2"}, 2),
         ("transfer.fusion", set(), 4),
         ("nets.batches", {"SpeNet", "second SpeNet", "FiNet BUCBAM-SS", "FiNet Kmeans-K2"}, 4),
+        ("nets.features", {"FiNet BUCBAM-SS", "FiNet Kmeans-K2"}, 4),
         ("split.tree", set(), 0),
         ("split.registry", set(), 0),
         ("methods.baselines", set(), 0),
@@ -116,6 +120,12 @@ def test_an_edit_reaches_the_users_code_and_a_backbones_features(edit, small_bac
         assert [a != b for a, b in zip(before, found(), strict=True)] == [
             n == place for n in range(3)
         ]
+
+
+def test_a_loaded_model_fuses_as_the_edited_library_does(edit, monkeypatch):
+    edit("transfer.fusion")
+    monkeypatch.setattr("finet.transfer.fusion.normalised", lambda rows, _: rows + 1)
+    assert Embedder([nn.Flatten()], Architecture())(torch.ones(1, 2)).tolist() == [[2, 2]]
 
 
 def modules_run(calls):
@@ -233,12 +243,9 @@ def test_an_old_folder_gives_what_a_fresh_one_gives_and_keeps_both(tiny, tmp_pat
 
 def test_nothing_is_built_once_the_code_on_disk_is_other_code(tiny, tmp_path, monkeypatch):
     stage = Study(tiny).pipeline().classes
-    on_disk = dict(edits.IMPORTED)
-    monkeypatch.setattr(edits, "read_sources", lambda: on_disk)
-    on_disk["split.bucbam"] += b"\n# A comment."
-    on_disk["report.style"] += b"\nWIDTH = 1"
+    monkeypatch.setitem(edits._WRITTEN, "report.style", 0)
     Store(tmp_path / "harmless").finish(stage)
-    on_disk["split.bucbam"] += b"\n_MOST = 1"
+    monkeypatch.setitem(edits._WRITTEN, "split.bucbam", 0)  # even if it was edited and restored
     with pytest.raises(FinetError, match="Restart the kernel"):
         Store(tmp_path / "mixed").finish(stage)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from miniatures import picture, write
-from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import average_precision_score
 from sklearn.preprocessing import normalize
 
@@ -150,6 +150,8 @@ def test_any_classifier_can_be_the_probe(study, tmp_path):
     assert "The probe is RidgeClassifier" in headline(own.run()) and built(own, "probe") == 4
     with pytest.raises(FinetError, match="must be a classifier"):
         study(probe=LogisticRegression)
+    with pytest.raises(FinetError, match="must predict classes"):
+        study(probe=Ridge(), methods="SpeNet").run()
 
 
 def test_the_users_code_may_draw_from_numpy_and_from_random(study, tmp_path):

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import chi, norm, zscore
 
 from finet import Results
 from finet.config.profile import Profile
@@ -123,19 +124,26 @@ def test_the_best_layer_is_chosen_without_the_test_images():
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 5, 8])
-@pytest.mark.parametrize("paired", [True, False])
-def test_an_interval_covers_95_percent_with_any_number_of_seeds(seeds, paired):
-    rng, trials, covered = np.random.default_rng(seeds), 600, 0
+@pytest.mark.parametrize(("noise", "rivals_noise"), [(1, 0), (3, 0), (10, 0), (3, 3)])
+def test_an_interval_covers_95_percent_with_any_number_of_seeds(seeds, noise, rivals_noise):
+    """The seeds' spread runs through its whole distribution. Given it, the coverage is exact."""
+    spreads = chi.ppf((np.arange(400) + 0.5) / 400, seeds - 1) / np.sqrt(seeds - 1)
+    shuffled = np.random.default_rng(0).permutation(spreads)
+    pattern, resamples = zscore(np.arange(seeds), ddof=1), np.append(0, zscore([0, 1], ddof=1))
 
-    def row(seed_noise, image_noise, machine):
-        images = image_noise * (rng.normal() + np.append(0, np.resize([-1, 1], 100)))
-        scores = images + rng.normal(0, seed_noise, (seeds, 1))
-        return Sample(dict(enumerate(scores)), dict.fromkeys(range(seeds), machine))
+    def row(spread, resamples, machine):
+        by_seed = {seed: spread * pattern[seed] + resamples for seed in range(seeds)}
+        return Sample(by_seed, dict.fromkeys(by_seed, machine))
 
-    for noise in rng.choice([1, 3, 6], trials):
-        margin = row(noise, 1, "one") - row(noise / 2, 0, "one" if paired else "another")
-        covered += margin.estimate().verdict == "inconclusive"
-    assert covered / trials >= 0.95
+    machine = "another" if rivals_noise else "one"
+    halves = [
+        (row(noise * own, resamples, "one") - row(rivals_noise * other, 0 * resamples, machine))
+        .estimate()
+        .high
+        for own, other in zip(spreads, shuffled, strict=True)
+    ]
+    deviation = np.sqrt((noise**2 + rivals_noise**2) / seeds + 1)
+    assert np.mean(2 * norm.cdf(halves, scale=deviation) - 1) >= 0.95
 
 
 def with_clusters(**sizes):

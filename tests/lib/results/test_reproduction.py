@@ -61,6 +61,9 @@ def test_other_images_and_other_code_are_named():
     found = agreement(results)
     assert found.rows.agrees.all() and "files of the shipped run: FLO." in found.notes[0]
     assert "differs from the release in nets.batches" in found.notes[1]
+    other = like_mini()
+    other.run["profile"]["datasets"]["TINY20"]["classes"][0] = "n02791270"
+    assert "chooses other images of TINY20" in agreement(other).notes[0]
     flowers["test"] -= 1
     assert agreement(results).rows.agrees.isna().all()
 

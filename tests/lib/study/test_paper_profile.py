@@ -60,7 +60,8 @@ def test_the_paper_profile_on_miniatures(tmp_path):
     counts = results.groupby(["setting", "method"]).score.count()
     absent = set(Results.load(tmp_path / "run").run["absent"].get("alexnet", ()))
     assert absent <= {"WhatMakes"}  # in WordNet, no two of these five classes meet six levels up
-    rows = {*ROWS["table1"], *ROWS["table_s2"], "FiNet Turned", "SpeFiNet Turned"}
+    matched = ["FiNet BUCBAM-Matched", "SpeFiNet BUCBAM-Matched"]
+    rows = {*ROWS["table1"], *ROWS["table_s2"], *matched, "FiNet Turned", "SpeFiNet Turned"}
     assert counts["alexnet"].to_dict() == dict.fromkeys(rows - absent, 10)
-    assert counts["darknet"].to_dict() == dict.fromkeys(ROWS["table2"], 8)
+    assert counts["darknet"].to_dict() == dict.fromkeys([*ROWS["table2"], *matched], 8)
     assert (tmp_path / "run/report.html").exists()

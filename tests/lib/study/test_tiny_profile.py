@@ -80,7 +80,7 @@ def test_a_shortened_tiny_goes_from_photographs_to_the_report(
     assert results.methods("deep") == ROWS["table2"] and results.scores.score.notna().all()
     devices = {network["environment"]["device"] for network in results.run["networks"]}
     assert devices == {"CPU" if device == "cpu" else "Simulated GPU"}
-    assert (tmp_path / "run/report.html").read_text("utf-8").count("<figure id") == 12
+    assert (tmp_path / "run/report.html").read_text("utf-8").count("<figure id") == 13
 
 
 def test_dropout_reaches_the_alexnet_and_passes_the_darknet_by():
