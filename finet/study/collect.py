@@ -24,7 +24,6 @@ from ..core.store import Stage, among, walk
 from ..datasets.catalog import CATALOG
 from ..methods.names import MATCHED, SAME_COUNT, SHOWN_SPLITTERS
 from ..methods.registry import split_by_name
-from ..nets.architectures import WEIGHTS
 from ..pipeline.clusters import ClusterStatistics, MatchedStatistics
 from ..pipeline.data import class_sizes
 from ..pipeline.networks import TrainedNetwork
@@ -275,13 +274,18 @@ def _own_code(study: StageGraph) -> dict[str, dict[str, str]]:
 
 
 def _identical_rows(study: StageGraph) -> dict[str, list[list[str]]]:
-    """In each setting, the sets of methods that have the very same weights with every seed."""
-    weights: dict[tuple[str, str], list[Any]] = defaultdict(list)
+    """In each setting, the sets of methods that train the very same networks with every seed."""
+
+    def training(network: Stage) -> Any:
+        curve = study.store.facts(network).get("curve", [])
+        return [epoch["loss"] for epoch in curve] or network.key
+
+    trainings: dict[tuple[str, str], list[Any]] = defaultdict(list)
     for trial in study.trials:
-        checksums = [study.store.record(each)["files"][WEIGHTS][-1] for each in trial.networks]
-        weights[trial.pipeline.name, str(trial.method)].append([checksums, trial.layers])
+        reading = [list(map(training, trial.networks)), trial.layers]
+        trainings[trial.pipeline.name, str(trial.method)].append(reading)
     sets: dict[str, dict[str, list[str]]] = defaultdict(dict)
-    for (setting, method), of_seeds in weights.items():
+    for (setting, method), of_seeds in trainings.items():
         sets[setting].setdefault(digest(of_seeds), []).append(method)
     return {name: [each for each in sets[name].values() if len(each) > 1] for name in sets}
 
