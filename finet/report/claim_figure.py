@@ -41,7 +41,7 @@ def tally(results: Results) -> str:
     papers, matched = claims[claims.origin == "paper"], claims[claims.origin == "matched"]
     text = f"The paper's {len(papers)} claims, on {results.profile.name}: {_counted(papers)}."
     if (matched.seeds > 1).any():
-        text += f" With {MATCHED}, {len(matched)} of them were tried again: {_counted(matched)}."
+        text += f" Tried again with {MATCHED}: {_counted(matched)}."
     return text
 
 # %% ../../nbs/lib/report/claim_figure.ipynb #57cbe6df
