@@ -1,7 +1,7 @@
 project:
   type: website
   render: ["index.md", "CONTRIBUTING.md", "docs/*.md", "nbs/**/*.ipynb"]
-  resources: [LICENSE, data/profiles/*.toml, data/measured/*.*, mini/report.html]
+  resources: [LICENSE, CITATION.cff, data/profiles/*.toml, data/measured/*.*, mini/report.html]
 
 format:
   html:

@@ -10,7 +10,7 @@ from finet.methods.names import row_label
 from finet.report.ceiling import ceiling_table
 from finet.report.claim_figure import tally
 from finet.results.intervals import Sample
-from finet.results.published import published
+from finet.results.published import read_published
 
 MINI = Results.load("mini")
 _ELSEWHERE = {"unseen": Results.load("mini-unseen"), "larger": Results.load("mini-larger")}
@@ -54,8 +54,8 @@ HEADLINE = {
 
 
 def headline() -> str:
-    known = published("table_s2").mean(axis=1, skipna=False)
-    gains = (known - known["SpeNet"] + 1e-9).map("{:+.1f}".format).drop("SpeNet")
+    known = read_published("splitting").printed_average
+    gains = (known - known["SpeNet"]).map("{:+.1f}".format).drop("SpeNet")
     lines = [
         "| Method | What it is | Accuracy | Over SpeNet | Over Ensemble | Published, over SpeNet |",
         "| :-- | :-- | --: | --: | --: | --: |",
@@ -65,6 +65,23 @@ def headline() -> str:
         measured = [score(method), margin(method, "SpeNet"), margin(method, "Ensemble")]
         lines.append(f"| {' | '.join([name, meaning, *measured, gains.get(method, '')])} |")
     return "\n".join(lines)
+
+
+def steps() -> str:
+    """SpeFiNet's gain over SpeNet, divided among the three things that it adds."""
+    kmeans = "SpeFiNet Kmeans-K16"
+    pairs = {
+        "A second network, on two random groups of each class": (RANDOM, "SpeNet"),
+        "16 k-means clusters, in place of the random groups": (kmeans, RANDOM),
+        "BUCBAM-SS, in place of k-means": (BUCBAM, kmeans),
+        "All three: SpeFiNet over SpeNet": (BUCBAM, "SpeNet"),
+    }
+    printed = read_published("splitting").printed_average
+    rows = [
+        [step, f"{printed[better] - printed[worse]:+.1f}", margin(better, worse)]
+        for step, (better, worse) in pairs.items()
+    ]
+    return _table(["What is added", "Published, on ImageNet", "Measured, on mini"], rows)
 
 
 def scores(*methods: str) -> str:
