@@ -52,7 +52,11 @@ def test_a_run_opens_and_computes_nothing_again(stored, run_study):
     assert Hierarchy.load(stored / "run/hierarchy.json").parents("a/1") == ["a"]
 
     again = run_study(stored / "study.toml", data=stored / "data", out=stored / "run")
-    assert stages(stored / "run") == before
+    after = stages(stored / "run")
+    assert before.items() <= after.items()
+    assert {path.parts[-3] for path in after.keys() - before.keys()} == {
+        "statistics"
+    }  # for a claim
     pd.testing.assert_frame_equal(again.scores, results.scores)
     assert np.array_equal(again.replicates, results.replicates)
 

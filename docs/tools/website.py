@@ -68,7 +68,8 @@ def stage(folder: Path) -> None:
     shutil.copytree(ROOT / "docs/site", folder)
     for name in ("docs/img", "data/profiles"):
         shutil.copytree(ROOT / name, folder / name)
-    shutil.copy(ROOT / "LICENSE", folder)
+    for name in ("LICENSE", "CITATION.cff"):
+        shutil.copy(ROOT / name, folder)
     (folder / "data/measured").mkdir()
     for file in ROOT.glob("data/measured/*.*"):
         shutil.copy(file, folder / "data/measured")

@@ -23,7 +23,11 @@ def like_mini(run=None, **parameters):
     main = profile.settings["main"]
     kept = mini.scores.method.isin(main.methods) & mini.scores.target.isin(main.targets)
     scores = mini.scores[kept & (mini.scores.setting == "main") & (mini.scores.seed < main.seeds)]
-    record = deepcopy(mini.run) | {"profile": profile.model_dump(mode="json")} | (run or {})
+    record = (
+        deepcopy(mini.run)
+        | {"profile": profile.model_dump(mode="json"), "regimes": []}
+        | (run or {})
+    )
     return Results(scores.reset_index(drop=True), mini.replicates_of(scores), record)
 
 

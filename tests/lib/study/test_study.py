@@ -122,7 +122,8 @@ def test_a_changed_default_changes_the_key_and_a_new_option_does_not(monkeypatch
     before, values = splitter_key(splitter, "k-means"), splitter.get_params()
     monkeypatch.setitem(LEFT_OUT, "KMeansSplit", {"restarts": 1})
     for restarts in (1, 5):
-        monkeypatch.setattr(splitter, "get_params", (values | {"restarts": restarts}).copy)
+        later = values | {"restarts": restarts}
+        monkeypatch.setattr(splitter, "get_params", lambda deep, later=later: dict(later))
         assert (splitter_key(splitter, "k-means") == before) == (restarts == 1)
 
 
