@@ -29,7 +29,7 @@ from .pages import data_uri, write_page
 from .regimes import regime_figure, regime_table, rival_table, sensitivity_figure
 from .score_figures import averages_figure, cluster_count_figure, replication_figure
 from .style import FIGURES, STAMP
-from .tables import dataset_table, score_table, table_methods
+from .tables import dataset_table, margin_table, score_table, table_methods
 from ..results.claims import UNTESTED, comparisons, judge
 from ..results.intervals import Estimate
 from ..results.reproduction import AGREEMENT, FALSE_ALARMS, Agreement, agreement
@@ -271,7 +271,7 @@ def _tables(results: Results) -> list[Table]:
     if results.scores.empty:
         return [datasets]
     tables = [*(score_table(results, stem) for stem in TABLES), datasets, layer_table(results)]
-    tables += [regime_table(results), rival_table(results)]
+    tables += [margin_table(results), regime_table(results), rival_table(results)]
     return [*tables, ceiling_table(results)] if has_ceiling(results) else tables
 
 # %% ../../nbs/lib/report/report.ipynb #0bc55479
