@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from miniatures import class_folders
 from torch import nn
 
@@ -49,8 +50,12 @@ def test_a_second_target_or_backbone_repeats_no_work(command, vit, passes):
     flags = ["--out", "out", "-p", "image_size", 32, "--layers"]
     command("evaluate", vit, "--targets", "others", *flags)
     assert passes == [48, 18] and len(pd.read_csv("out/results.csv")) == 4
-    command("evaluate", vit, f"{vit}+{vit}", "--targets", "others", "shapes/", *flags)
-    assert passes == [48, 18, 64, 24]
+    twice = command("evaluate", f"{vit}+{vit}", "--targets", "others", *flags, status=2)
+    assert "would fuse a network with itself" in twice
+    weights = torch.load(vit.partition("=")[2])
+    torch.save(weights | {"cls_token": weights["cls_token"] + 1}, "second.pt")
+    command("evaluate", vit, f"{vit}+test_vit=second.pt", "--targets", "others", "shapes/", *flags)
+    assert sorted(passes) == sorted([48, 18, 64, 24] * 2)  # each network, on each part once
     assert len(Results.load(next(Path("out/variants").iterdir())).scores) == 4
     assert Path("out/tables/rows.tex").read_text().startswith(r"\begin{tabular}")
 
