@@ -29,7 +29,7 @@ def _picture(page: Page, selector: str, file: Path) -> None:
 
 
 def report(folder: Path, pictures: Path) -> None:
-    with _opened(folder / "runs/demo/report.html", 445) as page:
+    with _opened(folder / "runs/demo/report.html", 475) as page:
         _picture(page, "h1", pictures / "report.png")
 
 

@@ -144,7 +144,7 @@ def load_model(
     strictest = next((a for a in architectures if a.name == OWN), architectures[0])
     return Embedder(parts, strictest, entry.normalisation, fusion).eval()
 
-
+# %% ../../nbs/lib/models/loading.ipynb #492a3177
 def load_classifier(
     run: Path | str,
     method: str = "FiNet",

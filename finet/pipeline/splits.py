@@ -54,7 +54,7 @@ class FeatureLabels(Labels):
             labels[rows] = divide(points, classes[rows])
         return labels
 
-
+# %% ../../nbs/lib/pipeline/splits.ipynb #56dee94e
 class BucbamSteps(NamedTuple):
     """BUCBAM's clusters after its first two steps, and each class's matrix M, padded with NaN."""
 

@@ -130,7 +130,7 @@ def score_table(results: Results, stem: str) -> Table:
         _footnotes(results, setting, methods),
     )
 
-
+# %% ../../nbs/lib/report/tables.ipynb #ba1f6c24
 def _footnotes(results: Results, setting: str | None, methods: list[str]) -> list[str]:
     notes = []
     for same in results.run.get("identical", {}).get(setting, []):

@@ -97,7 +97,7 @@ def _joined_machines(runs: Sequence[Results]) -> Values:
                 by_seed.setdefault(str(row.seed), name)
     return joined
 
-
+# %% ../../nbs/lib/results/joining.ipynb #adaceeaf
 def _check_same_code(runs: Sequence[Results]) -> None:
     first = runs[0]
     for other in runs[1:]:
@@ -122,7 +122,7 @@ def _joined_own_code(runs: Sequence[Results]) -> Values:
                 )
     return joined
 
-
+# %% ../../nbs/lib/results/joining.ipynb #3c441894
 def _joined_record(runs: Sequence[Results], profile: Profile, scores: pd.DataFrame) -> Values:
     splitting = profile.table("table_s2")[0]  # the setting whose clusters the figures show
     showing = [results.run for results in runs if results.profile.table("table_s2")[0] == splitting]

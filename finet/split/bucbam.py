@@ -139,7 +139,7 @@ def _extreme(results: Sequence[Steps], finer_classes: float | None) -> str | Non
         return f"{unmerged} Lower {raised}."
     return None
 
-
+# %% ../../nbs/lib/split/bucbam.ipynb #09d3e24d
 class Bucbam(Splitter):
     """The paper's splitter: bottom-up clustering-based merging.
 

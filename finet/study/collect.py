@@ -272,7 +272,7 @@ def _own_code(study: StageGraph) -> dict[str, dict[str, str]]:
             keys.setdefault(setting, {})[str(method)] = digest([each.key for each in networks])
     return keys
 
-
+# %% ../../nbs/lib/study/collect.ipynb #8f2f4afe
 def _identical_rows(study: StageGraph) -> dict[str, list[list[str]]]:
     """In each setting, the sets of methods that train the very same networks with every seed."""
 
@@ -297,7 +297,7 @@ def _protocol(study: StageGraph) -> dict[str, Row]:
         part: {"name": name, "code": own.fingerprints[part]} for part, name in own.names().items()
     }
 
-
+# %% ../../nbs/lib/study/collect.ipynb #43f5b868
 def measure(study: StageGraph) -> Results:
     """Finish the study's scores, and return them without writing any result."""
     scores, replicates = _scores(study)
