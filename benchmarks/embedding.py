@@ -13,9 +13,9 @@ from benchmarks.common import Lines, timed
 from finet.core.arrays import blocks
 from finet.datasets.imageset import ImageSet
 from finet.nets.architectures import DEFAULT_BACKBONE
+from finet.nets.backbone import Backbone, LoadedBackbone
 from finet.split_folder.cache import contents_of, open_cache
-from finet.subgroups.backbones import Backbone
-from finet.subgroups.embedding import embed, feature_blocks
+from finet.subgroups.embedding import Embedding
 
 ROUNDS = 3
 
@@ -32,12 +32,11 @@ def _photographs(folder: Path, count: int, size: tuple[int, int]) -> ImageSet:
     return ImageSet.of(folder, [(f"{number}.jpg", "all") for number in range(count)])
 
 
-def _ours(backbone: Backbone, images: ImageSet, device: str) -> np.ndarray:
+def _ours(backbone: LoadedBackbone, images: ImageSet, device: str) -> np.ndarray:
     """All that `finet split` does for new images, with the checksums and the thumbnails."""
-    with open_cache() as cache:
+    with TemporaryDirectory() as folder, open_cache(Path(folder, "cache"), True) as cache:
         contents = contents_of(images, cache)
-        rows = embed(cache, images, contents, backbone, device)
-        return np.vstack(list(feature_blocks(cache, contents, backbone, rows)))
+        return np.vstack(list(Embedding(images, backbone, device, False, cache, contents)))
 
 
 class _Peer:
@@ -55,7 +54,9 @@ class _Peer:
         return torch.nn.functional.normalize(torch.cat(parts)).numpy()
 
 
-def _compare(images: ImageSet, peer: _Peer, backbones: dict[str, Backbone], device: str) -> Lines:
+def _compare(
+    images: ImageSet, peer: _Peer, backbones: dict[str, LoadedBackbone], device: str
+) -> Lines:
     ways = {
         "transformers, batches of 32": lambda: peer(images, 32),
         "transformers, batches of 4": lambda: peer(images, 4),
@@ -72,7 +73,10 @@ def _compare(images: ImageSet, peer: _Peer, backbones: dict[str, Backbone], devi
 
 def run(device: str) -> Lines:
     peer = _Peer(device)
-    backbones = {"finet, exact": Backbone(), "finet, the default": Backbone(exact=False)}
+    backbones = {
+        "finet, exact": LoadedBackbone(Backbone()),
+        "finet, the default": LoadedBackbone(Backbone(exact=False)),
+    }
     for backbone in backbones.values():
         backbone.embed(np.zeros((1, 256, 256, 3), np.uint8), torch.device(device))  # loads it
     for count, size in [(64, (500, 375)), (32, (4000, 3000))]:

@@ -18,7 +18,7 @@ from sklearn.svm import SVC
 from benchmarks.common import Lines, timed
 from benchmarks.pools import SMALL_BIRDS, SMALL_OBJECTS, first
 from finet import KMeansSplit, TreeSplit
-from finet.models.choosing import choose_head, deal_folds, merits
+from finet.models.fit import choose_head, deal_folds, merits
 
 POOLINGS = 20
 LINEAR, RBF, OURS = "Linear", "RBF SVM", "finet fit"
@@ -34,7 +34,10 @@ def _tuned(
     kind: Callable, grid: dict, x: np.ndarray, classes: np.ndarray, labels: np.ndarray
 ) -> Classify:
     centre, scale = x.mean(0), np.sqrt(x.var(0).sum())
-    scaled, folds = (x - centre) / scale, PredefinedSplit(deal_folds(labels))
+    scaled, folds = (
+        (x - centre) / scale,
+        PredefinedSplit(deal_folds(labels, np.arange(len(labels)))),
+    )
 
     def merit(values: dict) -> float:
         predicted = cross_val_predict(kind(**values), scaled, classes, cv=folds)

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from finet.datasets.catalog import data_folder, read_dataset
 from finet.datasets.imageset import ImageSet, class_ranks
 from finet.nets.architectures import DEFAULT_BACKBONE
+from finet.nets.backbone import Backbone, LoadedBackbone
 from finet.split_folder.cache import contents_of, open_cache
-from finet.subgroups.backbones import Backbone
-from finet.subgroups.embedding import embed, feature_blocks
+from finet.subgroups.embedding import Embedding
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,11 @@ class Photographs:
         """The features of any images. They are cached under $FINET_RUNS."""
         folder = Path(os.environ.get("FINET_RUNS", "runs"))
         folder.mkdir(exist_ok=True)
-        backbone = Backbone(self.backbone, image_size=self.image_size, exact=self.exact)
-        with open_cache(folder / "subclasses.sqlite") as cache:
+        backbone = Backbone(name=self.backbone, image_size=self.image_size, exact=self.exact)
+        with open_cache(folder / "subclasses.sqlite", is_writable=True) as cache:
             contents = contents_of(images, cache)
-            rows = embed(cache, images, contents, backbone, torch.device(device))
-            return np.vstack(list(feature_blocks(cache, contents, backbone, rows)))
+            blocks = Embedding(images, LoadedBackbone(backbone), device, False, cache, contents)
+            return np.vstack(list(blocks))
 
     def features(self, device: str) -> tuple[np.ndarray, np.ndarray]:
         """Each image's features and class."""

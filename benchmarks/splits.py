@@ -14,7 +14,7 @@ from PIL import Image
 
 from benchmarks.common import Lines, last_layer, timed
 from finet import FinetError, FinetWarning, assign_images, split_images
-from finet.subgroups.links import export_links
+from finet.subgroups.result import export_links
 
 CLASSES = 10
 

@@ -19,10 +19,10 @@ from benchmarks.common import Lines
 from benchmarks.pools import BIRDS, OBJECTS, Photographs, first, pool
 from finet import TreeSplit
 from finet.datasets.imageset import ImageSet
-from finet.split.neighbours import Neighbours
-from finet.subgroups.novelty import are_novel, new_groups
-from finet.subgroups.suspects import find_suspects, neighbours_of
-from finet.subgroups.wrong_labels import alike_groups, doubts
+from finet.split_folder.cache import Cache
+from finet.split_folder.table import ImageTable, SplitImages, rows_of
+from finet.subgroups.assign import new_groups, novelty_p_values
+from finet.subgroups.suspects import alike_groups, doubts, find_suspects, mark_copies, neighbours_of
 
 PLANTED = 10
 ROUNDS = 10
@@ -43,9 +43,12 @@ def _leads(x: np.ndarray, classes: np.ndarray, kind: str) -> list[int]:
     """The rows suspected of `kind`, likeliest first."""
     names = [f"{row:05d}" for row in range(len(x))]
     images = ImageSet(Path(), names, classes, [str(label) for label in range(classes.max() + 1)])
-    labels, search = TreeSplit(random_state=0).fit_predict(x, classes), neighbours_of(x)
-    doubted = doubts(x, classes, Neighbours(*search[:2]))
-    suspects = find_suspects(images, search, doubted, labels, names)
+    kept = SplitImages(images, x, rows_of(images, names))
+    for row, label in zip(
+        kept.rows, TreeSplit(random_state=0).fit_predict(x, classes), strict=True
+    ):
+        row.finer = str(label)
+    suspects = find_suspects(kept, ImageTable(kept.rows), mark_copies(kept, Cache()), Cache()).table
     return suspects.path[suspects.kind == kind].astype(int).tolist()
 
 
@@ -92,7 +95,7 @@ def _wrong_labels(x: np.ndarray, truth: np.ndarray) -> Lines:
         is_wrong = ~is_rare & (rng.random(len(rows)) < 0.03)
         classes = (coarse[truth[rows]] + is_wrong * rng.integers(1, count, len(rows))) % count
 
-        found = Neighbours(*neighbours_of(x[rows])[:2])
+        found = neighbours_of(x[rows])
         doubt = doubts(x[rows], classes, found)[0]
         is_alike = alike_groups(classes, found, doubt > 0) > 0
         probabilities = _held_out_probabilities(x[rows], classes)
@@ -129,7 +132,7 @@ def _assigned(x: np.ndarray, truth: np.ndarray) -> Lines:
         found = splitter.parents_[labels]
         homes = [np.bincount(splitter.labels_[real[is_known] == n]).argmax() for n in range(seen)]
         at_home = labels[~is_unseen] == np.array(homes)[kinds[~is_unseen]]
-        novel = are_novel(known, classes, new, found)
+        novel = novelty_p_values(known, classes, new, found) <= 0.05
         grouped = new_groups(known, classes, new, found) > 0
         alarm = new_groups(known, classes, new[~is_unseen], found[~is_unseen]).any()
         rates = [

@@ -10,8 +10,7 @@ import pandas as pd
 from benchmarks.common import Lines
 from benchmarks.pools import MANY, SMALL_OBJECTS, is_found
 from finet import GraphSplit, KMeansSplit, TreeSplit
-from finet.subgroups.accuracy import rank_subgroups
-from finet.subgroups.weak import find_weak
+from finet.subgroups.weak import find_weak, rank_subgroups
 
 TRIALS, RANDOM_TRIALS = 100, 400
 CLASSES = np.repeat(np.arange(4), 200)

@@ -16,11 +16,10 @@ if _TYPE_CHECKING:
     from finet.compare.sweep import sweep
     from finet.core.errors import FinetError, FinetWarning
     from finet.datasets.hierarchy import Hierarchy
-    from finet.models.embed import embed_images
     from finet.models.export import export_model
     from finet.models.fit import fit_classifier
     from finet.models.loading import load_classifier, load_model
-    from finet.models.predict import predict_images
+    from finet.models.predict import embed_images, predict_images
     from finet.models.train import train_images
     from finet.pipeline.pipeline import Pipeline
     from finet.report.report import write_report

@@ -41,7 +41,7 @@ def _given(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
 
 _NOT_PARAMETERS = {
     *("images", "labels", "splitters", "own_methods", "datasets", "transform", "loss"),
-    *("hold_out", "predictions", "export", "backbones", "layers", "fetch", "dry_run"),
+    *("hold_out", "test", "predictions", "export", "backbones", "layers", "fetch", "dry_run"),
     *("parameter", "values", "review", "fusion", "probe"),
 }
 
@@ -50,12 +50,12 @@ def _run_notebooks(study: Any, parameters: dict[str, Any], args: argparse.Namesp
     from finet.core.files import reserve
     from finet.core.hardware import describe_device
     from finet.core.progress import progress_to, say
-    from finet.report.report import REPORT, REPORT_FILES, headline
+    from finet.report.report import REPORT_FILES, headline
     from finet.report.shown import HIERARCHY
     from finet.results.model_list import MODELS
     from finet.results.results import Results
     from finet.results.runs import NOTEBOOKS, working_in
-    from finet.results.storage import RESULT_FILES
+    from finet.results.storage import REPORT, RESULT_FILES
     from finet.study.collect import SPLITS
     from finet.study.downloads import fetch_missing
     from finet.study.runner import LOG, needed_notebooks, run_notebooks
@@ -229,7 +229,7 @@ def _assign(args: argparse.Namespace) -> None:
 def _train(args: argparse.Namespace) -> None:
     from finet.models.train import train_and_compare
 
-    parameters = _own_parameters(args, "network", "finer_classes", "hold_out", "balanced")
+    parameters = _own_parameters(args, "network", "finer_classes", "test", "hold_out", "balanced")
     table, helped = train_and_compare(args.images, args.out, args.labels, **parameters)
     print(table.dropna(axis=1, how="all").to_string(index=False, float_format="{:.1f}".format))
     print(f"\n{helped}\n")
@@ -238,7 +238,7 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _embed(args: argparse.Namespace) -> None:
-    from finet.models.embed import embed_images
+    from finet.models.predict import embed_images
 
     choices = _own_parameters(args, "method", "setting", "seed")
     rows, width = embed_images(args.images, args.run, args.out, **choices)
@@ -460,12 +460,16 @@ def _add_split_commands(commands: Any) -> None:
 def _add_training_commands(commands: Any) -> None:
     train = _command(commands, "train", _train, "train SpeNet and FiNet on your images")
     _add_labelled_images(train)
-    train.add_argument("--labels", help="take the finer classes from this labels.csv")
+    train.add_argument(
+        "--labels", help="a labels.csv, for its finer classes and its split's review"
+    )
     text = "bucbam (default) clusters each class; turned makes four of it by quarter-turns"
     train.add_argument("--finer-classes", metavar="KIND", help=text)
     text = "convnet (default), alexnet-small, alexnet, darknet, a timm name, or torchvision/<name>"
     train.add_argument("--network", help=text)
-    text = "validate on a third of each class, to see whether training helped"
+    text = "labelled images to validate on, to see whether training helped"
+    train.add_argument("--test", metavar="IMAGES", help=text)
+    text = "validate on a third of each class instead"
     train.add_argument("--hold-out", action="store_true", help=text)
     text = "draw every finer class equally often in each epoch"
     train.add_argument("--balanced", action="store_true", default=None, help=text)
@@ -587,7 +591,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 # %% ../nbs/lib/cli.ipynb #e5e2cf65
-_RESUMABLE = (_reproduce, _sweep, _evaluate, _data, _split, _assign, _train, _fit, _score)
+_RESUMABLE = (_reproduce, _sweep, _evaluate, _data, _split, _train)
 
 
 def _leave_busy_threads(status: int) -> None:

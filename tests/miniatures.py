@@ -2,11 +2,16 @@
 
 import json
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 from scipy.io import savemat
+
+from finet.core.files import digest
+from finet.split_folder.folder import read_record
+from finet.split_folder.review import State, references
 
 WNIDS = [
     "n01443537",
@@ -224,3 +229,18 @@ def own_files(run):
     shared = {"stages", "curves", "variants", ".finet", "models.json"}
     paths = [path.relative_to(run) for path in run.rglob("*") if path.is_file()]
     return {path: (run / path).read_bytes() for path in paths if path.parts[0] not in shared}
+
+
+def review_file(split, decisions, file="review.json"):
+    """A review as the gallery of `split` would save it. `decisions` has new values by path."""
+    record, moves = read_record(Path(split)), []
+    for row, name in zip(record.table.rows, references(record.table.rows), strict=True):
+        if values := decisions.get(row.path):
+            was = State.of(row).model_dump()
+            to = was | ({"finer": ""} if "class_name" in values else {}) | values
+            moves.append({"was": was, "to": to, "images": [name]})
+    change = {"id": digest([moves, record.taken_in]), "moves": moves}
+    Path(file).write_text(
+        json.dumps({"format": 2, "table": record.table.version, "changes": [change]})
+    )
+    return file

@@ -129,7 +129,7 @@ def test_a_killed_embed_leaves_no_file(command, small_backbone):
     command("split", class_folders(Path("photos"), "a", 4), "--out", "split", *small_backbone)
     before = {path for path in Path().rglob("*") if path.is_file()}
     flags = ["--run", "split", "--out", "out/features.npz"]
-    with stuck_in("models.embed", "_names", "embed", "photos", *flags) as process:
+    with stuck_in("models.predict", "atomic", "embed", "photos", *flags) as process:
         process.kill()
     assert {path for path in Path().rglob("*") if path.is_file()} == before
     assert not list(Path("out").iterdir())

@@ -15,7 +15,8 @@ from finet import Results
 ROOT = Path(__file__).parent.parent
 FLOORS = [  # from the bottom up; packages on one floor do not know each other
     ["core"],
-    ["datasets", "nets", "split", "transfer"],
+    ["datasets", "split", "transfer"],
+    ["nets"],
     ["config", "split_folder"],
     ["pipeline"],
     ["methods"],

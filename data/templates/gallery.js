@@ -1,21 +1,33 @@
 "use strict";
 const TILES_AT_ONCE = 300;
-const viewer = document.querySelector("dialog");
+const viewer = document.getElementById("viewer");
 const isFramed = location.protocol === "about:"; // in a notebook
 let parsed, sequence, position;
+let showReview = () => {}; // a review shows its state in whatever has been drawn
 
 // The data can be tens of megabytes, so it is parsed only when a reader first needs it.
 const data = () => (parsed ??= JSON.parse(document.getElementById("data").textContent));
 const isWrong = (row) => data().outcomes[row]?.[0] === false;
 const answerFor = (row) => data().outcomes[row]?.[1];
-const hasPicture = (row) => row in data().images;
+const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
+function original(row) {
+  const [path] = data().images[row];
+  const parts = path.split("/").map(encodeURIComponent).join("/");
+  if (!data().originals) return "data:,";
+  if (/^[A-Za-z]:\//.test(path)) return `file:///${parts.replace("%3A", ":")}`;
+  return path.startsWith("/") ? `file://${parts}` : data().originals + parts;
+}
+
+// In a very large set, some images have no small picture, and their own file is shown.
 function picture(row) {
-  return data().pictures[row] ?? document.querySelector(`.tile[data-row="${row}"] img[src]`).src;
+  const drawn = () => document.querySelector(`.tile[data-row="${row}"] img[src]`)?.src;
+  return data().pictures[row] ?? drawn() ?? original(row);
 }
 
 function tile(row) {
-  const button = Object.assign(document.createElement("button"), { className: "tile" });
+  const button = element("button", { className: "tile" });
   const [path] = data().images[row];
   button.dataset.row = row;
   button.classList.toggle("wrong", isWrong(row));
@@ -40,7 +52,7 @@ function showMore(button) {
 }
 
 function mistake(row) {
-  const figure = Object.assign(document.createElement("div"), { className: "near" });
+  const figure = element("div", { className: "near" });
   figure.append(tile(row), answerFor(row) ? `→ ${answerFor(row)}` : "");
   return figure;
 }
@@ -57,10 +69,10 @@ function part({ rows, weak }) {
   const predicted = rows.filter((row) => row in data().outcomes);
   const right = predicted.filter((row) => !isWrong(row)).length;
   const score = predicted.length ? `, right on ${right} of ${predicted.length}` : "";
-  const size = rows.length === 1 ? "1 image" : `${rows.length} images`;
+  const size = counted(rows.length, "image");
   figure.dataset.rows = JSON.stringify(rows);
   figure.querySelector("figcaption").textContent = `${weak ? "Weak part: " : ""}${size}${score}`;
-  figure.querySelector(".tiles").append(...rows.filter(hasPicture).slice(0, 9).map(tile));
+  figure.querySelector(".tiles").append(...rows.slice(0, 9).map(tile));
   return figure;
 }
 
@@ -93,10 +105,11 @@ function view(place) {
   const verdict = isWrong(row) ? `, predicted wrongly${answerFor(row) ? ` as ${answerFor(row)}` : ""}` : "";
   viewer.querySelector(".soft").textContent = `${finer}${verdict} (${position + 1} of ${sequence.length})`;
   if (data().originals) {
-    const original = new Image();
-    original.onload = () => sequence[position] === row && (image.src = original.src);
-    original.src = data().originals + path.split("/").map(encodeURIComponent).join("/");
+    const large = new Image();
+    large.onload = () => sequence[position] === row && (image.src = large.src);
+    large.src = original(row);
   }
+  showReview();
   if (viewer.open) return;
   viewer.showModal();
   if (!isFramed) history.pushState("viewer", ""); // so that Back closes it
@@ -108,10 +121,10 @@ viewer.addEventListener("close", () => history.state === "viewer" && history.bac
 // The images that the viewer steps through, for a tile in each kind of place.
 function rowsAround(button) {
   const label = button.closest("[data-label]")?.dataset.label;
-  if (button.closest(".part")) return JSON.parse(button.closest(".part").dataset.rows).filter(hasPicture);
+  if (button.closest(".part")) return JSON.parse(button.closest(".part").dataset.rows);
   if (button.closest("tr, .mistakes")) return data().mistakes[label];
   if (label) return data().groups[label][0];
-  return [...button.closest(".tiles").querySelectorAll(".tile")].map((other) => Number(other.dataset.row));
+  return [...button.closest(".lead, .tiles").querySelectorAll(".tile")].map((other) => Number(other.dataset.row));
 }
 
 function enlarge(rows, row) {
@@ -142,7 +155,7 @@ document.addEventListener("pointermove", (event) => {
   const map = event.target.closest?.(".map");
   if (!map) return;
   const { row, dot } = nearestDot(map, event);
-  const caption = Object.assign(document.createElement("figcaption"), { textContent: data().images[row][0] });
+  const caption = element("figcaption", { textContent: data().images[row][0] });
   map.nextElementSibling.replaceChildren(Object.assign(new Image(), { src: picture(row), alt: "" }), caption);
   map.querySelector("circle").setAttribute("transform", `translate(${dot[0] + 20} ${dot[1] + 20})`);
 });
@@ -163,6 +176,7 @@ document.addEventListener("click", (event) => {
     const byKeyboard = event.detail === 0;
     enlarge(rows, byKeyboard ? rows[0] : nearestDot(button, event).row);
   } else if (button?.matches(".tile")) enlarge(rowsAround(button), Number(button.dataset.row));
+  showReview();
 });
 
 viewer.addEventListener("keydown", (event) => {

@@ -5,6 +5,9 @@
 # %% auto #0
 __all__ = ['Candidate', 'candidates']
 
+# %% ../../nbs/lib/compare/candidates.ipynb #540d51b6
+from ..results.model_list import load_backbone
+
 # %% ../../nbs/lib/compare/candidates.ipynb #e6d05d2f
 import os
 import warnings
@@ -22,13 +25,13 @@ from ..core.store import Store
 from ..datasets.names import plain_label
 from ..datasets.supplied import is_path
 from ..nets.architectures import OWN, RESNET, Architecture, Factory
+from ..nets.backbone import Backbone
 from ..nets.building import around_backbone, build_network
 from ..nets.custom_parts import OwnCode
 from ..nets.features import Features, check_repeatable
 from ..nets.training import seeded
 from ..pipeline.networks import Network
 from ..results.model_list import MODELS
-from ..subgroups.backbones import Backbone
 
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".bin", ".pth.tar")
 
@@ -81,9 +84,9 @@ def _from_text(text: str, image_size: int | None, factory: Factory | None) -> Ca
     name, _, weights = (text, "", "") if os.path.exists(text) else text.partition("=")
     if not weights and name.endswith(_CHECKPOINTS):
         name, weights = RESNET, name
-    path = Path(weights).expanduser() if weights else None
+    described = Backbone(name=name, weights=weights or None, image_size=image_size)
     is_run = name.endswith(".safetensors") or Path(name, MODELS).expanduser().exists()
-    backbone = Backbone(name, path, image_size, factory if is_run else None)
+    backbone = load_backbone(described, factory if is_run else None)
     return Candidate(
         backbone.title, backbone.architecture, 0, OwnCode(), backbone.network().eval(), backbone.key
     )

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Values', 'overlay_setting', 'overlay', 'read_profile', 'is_true', 'is_pretrained', 'with_preprocessing',
-           'published_architecture', 'make_profile']
+           'make_profile']
 
 # %% ../../nbs/lib/config/reading.ipynb #cc42e842
 import tomllib
@@ -20,7 +20,7 @@ from .profile import Profile
 from ..core.errors import FinetError, unknown
 from ..core.files import SHIPPED
 from ..core.sheets import read_text
-from ..nets.architectures import BUILT_IN, OWN, Architecture
+from ..nets.architectures import BUILT_IN, OWN
 from ..nets.preprocessing import names_weights, zoo_preprocessing
 
 Values = dict[str, Any]  # a profile, or a part of one, before it is checked
@@ -177,7 +177,7 @@ def is_pretrained(network: Values) -> bool:
     return is_true(network.get("pretrained", names_weights(str(network.get("name")))))
 
 
-def with_preprocessing(network: Values, own_weights: bool = False) -> Values:
+def with_preprocessing(network: Values) -> Values:
     """A network's table, with its usual image size and normalisation where none is given."""
     name = str(network.get("name", "convnet"))
     usual: Values
@@ -185,25 +185,14 @@ def with_preprocessing(network: Values, own_weights: bool = False) -> Values:
         usual = dict(_USUAL_SIZES[name])
     else:
         pretrained = is_pretrained(network)
-        usual = zoo_preprocessing(
-            name, pretrained or own_weights, network.get("size", network.get("crop"))
-        ) | {"pretrained": pretrained}
+        usual = zoo_preprocessing(name, pretrained, network.get("size", network.get("crop"))) | {
+            "pretrained": pretrained
+        }
     for given, other in (("size", "crop"), ("crop", "size")):
         if given in network and other not in network:
             with suppress(TypeError, ValueError, OverflowError):  # for validation to report
                 usual[other] = max(1, round(float(network[given]) * usual[other] / usual[given]))
     return usual | network
-
-
-def published_architecture(
-    name: str, image_size: int | None = None, own_weights: bool = False
-) -> Architecture:
-    """A timm or torchvision network, with its published weights or the user's."""
-    if name in (*BUILT_IN, OWN):
-        raise FinetError(f"{name} has no pretrained weights. Name a timm or torchvision network.")
-    network = {"name": name, "pretrained": not own_weights}
-    sizes = {"size": image_size, "crop": image_size} if image_size else {}
-    return Architecture.parse(with_preprocessing(network | sizes, own_weights))
 
 
 def make_profile(values: Values) -> Profile:

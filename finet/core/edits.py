@@ -60,7 +60,7 @@ _DECIDING_NOTHING = re.compile(
     r"|core\.(code_fingerprint|devices|edits|errors|files|formats|hardware|keeping|lazy)"
     r"|core\.(processes|progress|schema|sheets|store|threads)|pipeline\.workers"
 )
-_EXCEPT = {"config.profile", "study.graph", "subgroups.backbones", "subgroups.embedding"}
+_EXCEPT = {"config.profile", "study.graph", "subgroups.embedding"}
 
 
 def decides_results(module: str) -> bool:

@@ -7,6 +7,7 @@ __all__ = ['read_text', 'table_bytes', 'write_sheet', 'write_table', 'column_nam
            'amended']
 
 # %% ../../nbs/lib/core/sheets.ipynb #e6ed3296
+import codecs
 import csv
 import io
 import re
@@ -106,7 +107,10 @@ def headings(path: Path, one_of: Sequence[str]) -> list[str]:
 
 
 def read_sheet(
-    path: Path, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = ()
+    path: Path,
+    columns: Mapping[str, Sequence[str]],
+    optional: Sequence[str] = (),
+    multiline: bool = False,
 ) -> list[tuple[int, dict[str, str]]]:
     """Each row's line number and cells.
 
@@ -143,7 +147,7 @@ def read_sheet(
                     f"{path}, line {line}: more cells than headings. "
                     f"Quote text that holds {separator!r}."
                 )
-            if any("\n" in cells[place] for place in places.values()):
+            if not multiline and any("\n" in cells[place] for place in places.values()):
                 raise FinetError(
                     f"{path}, line {line}: a cell runs over several lines. Is a quote left open?"
                 )
@@ -157,40 +161,43 @@ def read_sheet(
 def amended(
     path: Path,
     columns: Mapping[str, Sequence[str]],
-    changed: Mapping[int, Mapping[str, str]],
+    changed: Mapping[int, Mapping[str, str] | None],
     added: Sequence[Mapping[str, str]],
     optional: Sequence[str] = (),
 ) -> bytes:
     """The sheet with the cells `changed` in some lines, and with rows `added` at its end.
 
-    An `optional` column that it lacks is added if one of those cells is in it.
+    A line that is changed to None is removed. An `optional` column that the sheet lacks is put in
+    after the first of `columns`. A cell of any other column goes by its heading.
     """
     required = {column: columns[column] for column in columns if column not in optional}
-    start, separator, header = _find_header(
-        path, io.StringIO(read_text(path)).readlines(), required
-    )
+    lines = io.StringIO(path.read_bytes().decode("utf-8-sig"), newline="").readlines()
+    start, separator, header = _find_header(path, lines, required)
     meanings = {name: column for column, accepted in columns.items() for name in accepted}
-    order = [meanings.get(column_name(cell), "") for cell in header]
-    lines = io.StringIO(path.read_bytes().decode(), newline="").readlines()
+    order = [meanings.get(name, name) for name in map(column_name, header)]
+    lacking = [column for column in optional if column not in order]
+    gap = order.index(next(iter(columns))) + 1
+    order[gap:gap] = lacking
     ending = "\r\n" if lines[start].endswith("\r\n") else "\n"
-    for column in sorted(
-        {column for row in [*changed.values(), *added] for column in row} - {*order}
-    ):
-        lines[start] = lines[start].rstrip("\r\n") + separator + columns[column][0] + ending
-        order.append(column)
 
     def filled(row: list[str], cells: Mapping[str, str]) -> str:
-        new = {order.index(column): _as_text(text) for column, text in cells.items()}
-        row = row + [""] * (len(order) - len(row))
+        row = row[:gap] + [""] * len(lacking) + row[gap:]
+        row += [""] * (len(order) - len(row))
+        new = {order.index(name): _as_text(text) for name, text in cells.items() if name in order}
         return _lines([[new.get(place, cell) for place, cell in enumerate(row)]], separator, ending)
 
-    parts, first = lines[: start + 1], start + 1
-    reader = csv.reader(lines[first:], delimiter=separator, skipinitialspace=True)
+    parts, first = lines[:start], start
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
     for row in reader:
-        line = start + 1 + reader.line_num
-        parts += [filled(row, changed[line])] if line in changed else lines[first:line]
+        line = start + reader.line_num
+        cells = changed.get(line, {})
+        if row == header:
+            cells = {column: columns[column][0] for column in lacking}
+        if cells is not None:
+            parts += [filled(row, cells)] if cells or (lacking and row) else lines[first:line]
         first = line
     text = "".join(parts)
     if added:
         text = text.rstrip("\r\n") + ending + "".join(filled([], cells) for cells in added)
-    return text.encode("utf-8", "replace")
+    needs_mark = path.read_bytes().startswith(codecs.BOM_UTF8) or not text.isascii()
+    return text.encode("utf-8-sig" if needs_mark else "ascii", "replace")

@@ -5,6 +5,9 @@
 # %% auto #0
 __all__ = ['is_path', 'SuppliedImages', 'read_supplied', 'read_supplied_unlabelled', 'common_size']
 
+# %% ../../nbs/lib/datasets/supplied.ipynb #682163c5
+from .lists import from_frame
+
 # %% ../../nbs/lib/datasets/supplied.ipynb #a645e162
 import hashlib
 import os
@@ -81,10 +84,11 @@ def _checksum(image: Any) -> bytes:
 # %% ../../nbs/lib/datasets/supplied.ipynb #3e8eaf14
 def _items_and_labels(given: Any) -> tuple[Any, Any]:
     """The items, and the labels if those are given apart from them."""
+    given = from_frame(given)
     is_pair = isinstance(given, tuple | list) and len(given) == 2 and _are_labels(*given)
     items, labels = given if is_pair else (given, None)
     if isinstance(items, pd.DataFrame):
-        raise FinetError("Pass a table as two of its columns: (table.path, table.label).")
+        raise FinetError("Pass a table on its own, with its labels as one of its columns.")
     if isinstance(items, pd.Series):  # whose [] goes by its index, and not by position
         items = items.tolist()
     is_sequence = hasattr(items, "__len__") and hasattr(items, "__getitem__")

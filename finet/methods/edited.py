@@ -10,7 +10,7 @@ from ..core.errors import FinetError, Unavailable
 from ..pipeline.labels import Labels
 from ..pipeline.pipeline import Pipeline, source_images, source_pack, titled
 from ..pipeline.sheet_labels import SheetLabels
-from ..split_folder.sheet import read_finer_classes
+from ..split_folder.folder import edited_rows
 
 # %% ../../nbs/lib/methods/edited.ipynb #49853aae
 def edited_labels(pipeline: Pipeline) -> Labels:
@@ -19,7 +19,8 @@ def edited_labels(pipeline: Pipeline) -> Labels:
     if file is None:
         raise Unavailable("the profile names no labels file")
     images, test = source_images(pipeline), pipeline.data[pipeline.setting.source].test
-    typed = read_finer_classes(pipeline.data.folder / file, images, test)
+    rows = edited_rows(pipeline.data.folder / file, images, test)
+    typed = {row.path: row.finer for row in rows if not (row.left_out or row.relabel)}
     pairs = zip(images.names, images.labels, strict=True)
     if len({(label, typed[name]) for name, label in pairs if name in typed}) < 2:
         raise FinetError(f"{file} needs at least two finer classes.")

@@ -5,6 +5,9 @@
 # %% auto #0
 __all__ = ['ONNX', 'DESCRIPTION', 'SCRIPT', 'TOLERANCE', 'MERGING_TOLERANCE', 'preprocessing_of', 'export_model']
 
+# %% ../../nbs/lib/models/export.ipynb #3737028a
+from .loading import load_classifier
+
 # %% ../../nbs/lib/models/export.ipynb #71bd033b
 import logging
 import runpy
@@ -22,13 +25,9 @@ from PIL import Image
 from ..core.errors import FinetError
 from ..core.files import SHIPPED, reserve, write_json
 from ..core.keeping import replacing
-from .fitted import Fitted
-from .predict import Predictor, open_model
-from ..nets.architectures import Architecture, Factory
+from .loading import Predictor
+from ..nets.architectures import Architecture, Factory, square_for
 from ..nets.dinov2 import QuickDinov2
-from ..pipeline.packs import square_for
-from ..split_folder.record import read_record
-from ..subgroups.score import check_not_among_images
 
 ONNX, DESCRIPTION, SCRIPT = "model.onnx", "model.json", "predict.py"
 TOLERANCE = 1e-3  # of a probability
@@ -110,14 +109,6 @@ def _differences(predictor: Predictor, folder: Path) -> list[float]:
     return [float(np.abs(gap).max()) for gap in gaps]
 
 # %% ../../nbs/lib/models/export.ipynb #73a96457
-def _predictor(found: Fitted | Predictor, network: Factory | None) -> Predictor:
-    if not isinstance(found, Fitted):
-        return found
-    if (backbone := found.backbone(network)) is None:
-        raise FinetError("A classifier of precomputed features has no network to export.")
-    return Predictor(backbone.model, found.head, backbone.architecture, found.origin.classes)
-
-
 def export_model(
     model: Path | str, out: Path | str, *, method: str | None = None, network: Factory | None = None
 ) -> float:
@@ -138,10 +129,10 @@ def export_model(
     """
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise FinetError("Exporting needs more packages: pip install onnx onnxscript onnxruntime")
-    out, found = Path(out).expanduser(), open_model(model, method, network)
-    if isinstance(found, Fitted):
-        check_not_among_images(out, read_record(Path(found.origin.split)))
-    predictor = _predictor(found, network)
+    out, predictor = (
+        Path(out).expanduser(),
+        load_classifier(model, method, network=network).by_class(),
+    )
     reserve(out, [ONNX, DESCRIPTION, SCRIPT])
     with TemporaryDirectory() as name:
         draft, steps = Path(name), preprocessing_of(predictor.preprocess.architecture)

@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['TORCHVISION', 'library_of', 'names_weights', 'loading_from_hub', 'processor_steps', 'lacks_processor',
-           'hub_preprocessing', 'timm_config', 'torchvision_weights', 'zoo_preprocessing', 'folder_checksums']
+           'hub_preprocessing', 'timm_config', 'torchvision_weights', 'zoo_preprocessing', 'model_files',
+           'folder_checksums']
 
 # %% ../../nbs/lib/nets/preprocessing.ipynb #c2b82991
 import warnings
@@ -106,8 +107,7 @@ def lacks_processor(name: str) -> bool:
 def hub_preprocessing(name: str, size: Any = None) -> dict[str, Any]:
     """The image size, crop, normalisation and pooling that the model was made for."""
     has_processor = not lacks_processor(name)
-    settings = sorted(Path(name).glob("*config.json"))
-    steps = _published_steps(name, has_processor, tuple(map(file_digest, settings)))
+    steps = _published_steps(name, has_processor, tuple(folder_checksums(name)))
     if has_processor:
         return dict(steps)
     fault = f"{name} has no {_PROCESSOR_FILES[0]}"
@@ -187,12 +187,13 @@ def _checksum(file: Path, *size_and_times: int) -> str:
     return file_digest(file)
 
 
+def model_files(name: str) -> list[Path]:
+    """The settings and weights of a model that `name` gives as a folder."""
+    kinds = ("json", "safetensors", "bin") if library_of(name) == "transformers" else ()
+    return sorted(file for kind in kinds for file in Path(name).glob(f"*.{kind}"))
+
+
 def folder_checksums(name: str) -> list[str]:
-    """The checksums of the settings and weights of a model that `name` gives as a folder."""
-    if library_of(name) != "transformers":
-        return []
-    files = [
-        file for kind in ("json", "safetensors", "bin") for file in Path(name).glob(f"*.{kind}")
-    ]
-    stats = {file: file.stat() for file in sorted(files)}
+    """The checksums of those files."""
+    stats = {file: file.stat() for file in model_files(name)}
     return [_checksum(file, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in stats.items()]

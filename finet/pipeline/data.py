@@ -22,9 +22,9 @@ from ..datasets.lists import Columns
 from ..datasets.on_disk import image_folders, locate_parts, read_own
 from ..datasets.packed import fingerprint
 from ..datasets.pooling import pooled
-from ..nets.architectures import Architecture
+from ..nets.architectures import Architecture, square_for
 from .copies import originals
-from .packs import FINGERPRINTS, PackStage, square_for
+from .packs import FINGERPRINTS, PackStage
 
 # %% ../../nbs/lib/pipeline/data.ipynb #b53a084d
 def _chosen_classes(

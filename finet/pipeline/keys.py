@@ -13,30 +13,12 @@ from typing import Any
 from ..core.code_fingerprint import code_fingerprint
 from ..core.edits import modules_of, with_imports
 from ..core.schema import Schema
+from ..nets.architectures import USUAL_VALUES
 from ..split.registry import SPLITTERS
 
 # %% ../../nbs/lib/pipeline/keys.ipynb #a48ea096
 LEFT_OUT: dict[str, dict[str, Any]] = {
-    "Architecture": {
-        "name": "convnet",
-        "size": 32,
-        "crop": 28,
-        "squash": True,
-        "border": False,
-        "interpolation": "bicubic",
-        "mean": [0.485, 0.456, 0.406],
-        "std": [0.229, 0.224, 0.225],
-        "pretrained": False,
-        "pooling": "usual",
-        "channels": [16, 32, 64],
-        "hidden": None,
-        "dropout": None,
-        "added": [0, 0],
-        "layers": (
-            "32 M 64 M 128 64* 128 M 256 128* 256 M 512 256* 512 256* 512 M "
-            "1024 512* 1024 512* 1024"
-        ),
-    },
+    "Architecture": USUAL_VALUES,
     "Recipe": {
         "epochs": 30,
         "steps": None,

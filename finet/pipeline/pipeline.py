@@ -18,10 +18,10 @@ from torch import nn
 
 from ..config.parameters import Options
 from ..config.profile import Setting
-from ..config.reading import published_architecture
 from ..core.errors import FinetError, Unavailable, listing
 from ..datasets.imageset import ImageSet
 from ..nets.architectures import OWN, PENULTIMATE, Architecture, Factory
+from ..nets.backbone import published_architecture
 from ..nets.batches import Transform
 from ..nets.building import around_backbone
 from ..nets.custom_parts import Loss, OwnCode

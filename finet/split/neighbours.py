@@ -88,9 +88,9 @@ def peers_of(label: int, labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return np.arange(len(labels))
 
 # %% ../../nbs/lib/split/neighbours.ipynb #f96d508e
-def usual_distance(points: np.ndarray, found: Neighbours) -> float:
+def usual_distance(points: np.ndarray, found: Neighbours, longest: int = 500) -> float:
     """How far an image usually is from unrelated neighbours, given each one's `VOTERS` nearest."""
-    tenth, largest_burst = float(np.median(found.distances[:, -1])), min(len(points) // 3, 500)
+    tenth, largest_burst = float(np.median(found.distances[:, -1])), min(len(points) // 3, longest)
     if largest_burst <= VOTERS:
         return tenth
     sample = take(points, np.sort(np.random.default_rng(0).permutation(len(points))[:256]))

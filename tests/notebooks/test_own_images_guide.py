@@ -5,8 +5,8 @@ import csv
 import pytest
 
 from finet.core.errors import Unavailable
+from finet.nets.backbone import Backbone, LoadedBackbone
 from finet.study.runner import run_notebook
-from finet.subgroups.backbones import Backbone
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
 
@@ -17,7 +17,7 @@ def rows(path):
 
 def test_the_guide_works_on_a_users_folder_and_writes_nothing_into_it(images, tmp_path, request):
     try:
-        assert Backbone().model
+        assert LoadedBackbone(Backbone()).model
     except Unavailable as error:
         pytest.skip(str(error))
     before = sorted(images.rglob("*"))

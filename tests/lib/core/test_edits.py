@@ -24,10 +24,10 @@ from finet.core.files import read_json
 from finet.core.store import Stage, Store, walk
 from finet.models.loading import Embedder
 from finet.nets.architectures import Architecture
+from finet.nets.backbone import Backbone, LoadedBackbone
 from finet.results.joining import join
 from finet.split.registry import SPLITTERS
 from finet.study.collect import collapse_stages, sensitivity_stage, statistics_stages
-from finet.subgroups.backbones import Backbone
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
 ROWS = "SpeNet,Ensemble,SpeFiNet Kmeans-K2,SpeFiNet BUCBAM-SS"
@@ -107,7 +107,9 @@ def test_an_edit_reaches_the_users_code_and_a_backbones_features(edit, small_bac
         pass
 
     def found():
-        backbone = Backbone("test_vit", small_backbone[3], 32)
+        backbone = LoadedBackbone(
+            Backbone(name="test_vit", weights=str(small_backbone[3]), image_size=32)
+        )
         return (
             code_fingerprint(Mine(), "it"),
             code_fingerprint(lambda x: fuse(x), "it"),

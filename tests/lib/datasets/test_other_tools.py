@@ -16,10 +16,12 @@ from torchvision.datasets import ImageFolder
 from finet import FinetError, FinetWarning, KMeansSplit, LinearProbe, Study, split_images
 from finet.datasets.imageset import ImageSet
 from finet.datasets.supplied import read_supplied
-from finet.models.train import _dataset
+from finet.datasets.targets import _dataset
 from finet.pipeline.copies import originals
+from finet.split_folder.cache import Cache
+from finet.split_folder.table import SplitImages, rows_of
 from finet.subgroups.predictions import read_predictions
-from finet.subgroups.suspects import find_suspects, neighbours_of
+from finet.subgroups.suspects import mark_copies
 
 RANDOM = np.random.default_rng(0)
 
@@ -59,11 +61,10 @@ def test_near_copies_are_reported_in_bursts_of_any_size(size):
     points += RANDOM.normal(0, 0.02, points.shape)
     names, classes = [str(row) for row in range(len(points))], np.zeros(len(points), int)
     images = ImageSet(Path(), names, classes, ["bird"])
-    no_doubts = (np.zeros(len(points)), classes)
-    suspects = find_suspects(images, neighbours_of(points), no_doubts, classes, names)
-    pairs = suspects.query("kind == 'duplicate'")
-    assert {*pairs.path, *pairs.other} == (set(names) if size > 1 else set())
-    assert (pairs.path.astype(int) // size == pairs.other.astype(int) // size).all()
+    split = SplitImages(images, points, rows_of(images, names))
+    mark_copies(split, Cache())
+    sets = split.copy_sets().reshape(12, size)
+    assert (sets == sets[:, :1]).all() and len(np.unique(sets)) == 12
 
 
 @pytest.mark.parametrize("is_burst", [False, True])
@@ -89,7 +90,7 @@ def folders(*classes, each=1, root="photos"):
 @pytest.mark.parametrize("classes", [("1.1", "1.10"), ("A", "a"), ("07", "7")])
 def test_classes_that_look_alike_stay_apart(classes):
     images = folders(*classes)
-    right = verdicts(dict.fromkeys(images.names, classes[0]), images, {})
+    right = verdicts(dict.fromkeys(images.names, classes[0]), images)
     assert list(right.values()) == [True, False]
 
 

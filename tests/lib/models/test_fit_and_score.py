@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from miniatures import picture, table, write
+from miniatures import picture, review_file, table, write
 
 from finet import (
     FinetError,
@@ -17,14 +17,11 @@ from finet import (
     fit_classifier,
     score_predictions,
     split_images,
-    train_images,
 )
-from finet.models.choosing import PARTS, PLAIN, choose_head
-from finet.models.fitted import load_fitted
-from finet.models.head import fit_division, head_of
-from finet.subgroups.accuracy import paired_difference
-from finet.subgroups.parts import branches_of
-from finet.subgroups.weak import find_weak
+from finet.models.fit import PARTS, PLAIN, choose_head
+from finet.models.head import fit_division, head_of, load_fitted
+from finet.subgroups.score import paired_difference
+from finet.subgroups.weak import branches_of, find_weak
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*of the variance is in")
 
@@ -61,6 +58,12 @@ def split(tmp_path, monkeypatch, command):
         "split", "train", "--out", "split", "--features", "train.npy", "--splitter", "Kmeans-K1"
     )
     return lambda *flags, **options: command("split", "train", "--out", "split", *flags, **options)
+
+
+def named_features(part, renamed):
+    paths = [renamed.get(path, path) for path in table("split/labels.csv").path]
+    np.savez("named.npz", features=np.load(f"{part}.npy"), paths=paths)
+    return "named.npz"
 
 
 def whales():
@@ -136,18 +139,15 @@ def test_a_classifier_outlives_its_split_and_keeps_edited_predictions(command):
     assert not Path("split").exists()
 
 
-def review_of(found, path, **values):
-    decision = found.findings.decision_on(path, "label", "fish").model_dump() | values
-    Path("review.json").write_text(json.dumps({"format": 1, "suspects": [decision]}))
-    return "review.json"
+def relabelling(path, class_name="fish"):
+    return review_file("split", {path: {"class_name": class_name}})
 
 
 def test_a_review_corrects_the_list_and_the_fit(split, command):
-    review = review_of(split_images("train", "split"), "mammal/whale-00.png", decision="accepted")
+    review = relabelling("mammal/whale-00.png")
     split("--review", review)
     assert "taken in before" in split("--review", review)
     assert table("split/corrected.csv").label.value_counts().to_dict() == {"mammal": 65, "fish": 61}
-    assert "relabels 1 images" in command("fit", "split", "--out", "model")
     np.save("listed.npy", np.load("train.npy"))
     again = split_images("split/corrected.csv", "again", features="listed.npy")
     assert (again.to_frame()["class"] == "fish").sum() == 61
@@ -158,7 +158,7 @@ def test_decisions_follow_renamed_classes_and_stay_in_view(split):
     np.savez("named.npz", features=np.load("train.npy"), paths=rows.path.tolist())
     found = split_images("train", "split", features="named.npz")
     assert "label" not in set(found.suspects.query("path == 'mammal/dog-00.png'").kind)
-    split("--review", review_of(found, "mammal/dog-00.png", decision="accepted"))
+    split("--review", relabelling("mammal/dog-00.png"))
     Path("train/mammal").rename("train/beast")
     Path("train/fish").rename("train/swimmer")
     split()
@@ -166,21 +166,27 @@ def test_decisions_follow_renamed_classes_and_stay_in_view(split):
     assert corrected["../train/beast/dog-00.png"] == "swimmer" and corrected.nunique() == 2
     accepted = table("split/suspects.csv").query("decision == 'accepted'")
     assert accepted[["path", "other"]].values.tolist() == [["beast/dog-00.png", "swimmer"]]
-    assert "Relabel as swimmer" in Path("split/gallery.html").read_text("utf-8")
 
 
-def test_a_dismissed_suspect_offers_the_class_that_it_now_resembles(split):
-    found = split_images("train", "split")
-    split("--review", review_of(found, "mammal/whale-00.png", other="bird", decision="rejected"))
-    findings = split_images("train", "split").findings
-    offered = findings.decision_on("mammal/whale-00.png", "label", "fish")
-    assert (offered.other, offered.decision) == ("fish", "rejected")
+def test_a_dismissed_suspect_stays_dismissed(split):
+    Path("train/fish/trout-00.png").rename("train/mammal/dog-trout.png")
+    found = split_images(
+        "train",
+        "split",
+        features=named_features("train", {"fish/trout-00.png": "mammal/dog-trout.png"}),
+    )
+    assert found.suspects.path[0] == "mammal/dog-trout.png"
+    split(
+        "--review",
+        review_file("split", {"mammal/dog-trout.png": {"dismissed": ["label"]}}),
+        "--features",
+        "named.npz",
+    )
+    assert split_images("train", "split").suspects.decision[0] == "rejected"
 
 
 def test_a_reviews_names_apply_again_to_a_new_sheet_but_undo_no_edit(split):
-    image = split_images("train", "split").findings.decision_on("fish/trout-00.png", "label", "")
-    group = {"class_name": "fish", "name": "odd one", "images": [image.image]}
-    Path("names.json").write_text(json.dumps({"format": 1, "finer_classes": [group]}))
+    review_file("split", {"fish/trout-00.png": {"finer": "odd one"}}, "names.json")
     sheet = Path("split/labels.csv")
     split("--review", "names.json")
     sheet.write_text(sheet.read_text().replace("odd one", "typed"))
@@ -194,35 +200,22 @@ def test_a_reviews_names_apply_again_to_a_new_sheet_but_undo_no_edit(split):
 def test_the_corrected_list_takes_the_folders_predictions_and_features(split):
     found = split_images("train", "split")
     np.savez("named.npz", features=found.features, paths=found.pack.names)
-    split("--review", review_of(found, "mammal/whale-00.png", decision="accepted"))
+    split("--review", relabelling("mammal/whale-00.png"))
     given = {"features": "named.npz", "predictions": old_predictions("train")}
     assert len(split_images("split/corrected.csv", "again", **given).wrong) == 5
 
 
-def test_a_fit_says_what_it_passes_over(split):
-    found = split_images("train", "split")
-    split("--review", review_of(found, "mammal/whale-00.png", decision="accepted"))
-    Path("train/fish/trout-00.png").unlink()
+def test_a_fit_says_that_it_passes_over_edits_of_the_corrected_list(split):
+    split("--review", relabelling("mammal/whale-00.png"))
     write(Path("split/corrected.csv"), ["path,label"])
-    with pytest.warns(FinetWarning) as caught:
+    with pytest.warns(FinetWarning, match="edits of corrected.csv"):
         fit_classifier("split", "model")
-    said = " ".join(str(warning.message) for warning in caught)
-    assert "trout-00.png" in said and "edits of corrected.csv" in said
-
-
-def test_training_says_that_it_passes_over_a_review(split):
-    found = split_images("train", "split")
-    split("--review", review_of(found, "mammal/whale-00.png", decision="accepted"))
-    with pytest.warns(FinetWarning) as caught:
-        train_images("train", "run", "split/labels.csv", epochs=1, image_size=12)
-    assert any("train on split/corrected.csv" in str(warning.message) for warning in caught)
 
 
 def test_outputs_keep_out_of_images_and_of_other_commands_folders(command):
     command("fit", "split", "--out", "model")
     score = ["score", "test", "--split", "split", "--predictions", old_predictions("test"), *TEST]
-    for line in [score, ["export", "model"]]:
-        assert "inside the image folder" in command(*line, "--out", "train/new", status=2)
+    assert "inside the image folder" in command(*score, "--out", "train/new", status=2)
     for line in [score, ["train", "train"], ["split", "train"]]:
         assert "belongs to `finet fit`" in command(*line, "--out", "model", status=2)
 
@@ -238,9 +231,9 @@ def test_cross_validation_finds_no_gain_in_noise():
 
 def test_a_bad_review_changes_nothing(split):
     before = {file: file.read_bytes() for file in Path("split").glob("[!.]*.*")}
-    found = split_images("train", "split")
-    other = review_of(found, "mammal/whale-00.png", image="i0", decision="accepted")
-    assert "is of other images" in split("--review", other, status=2)
+    decision = {"class_name": "fish", "image": "i0", "kind": "outlier", "decision": "accepted"}
+    Path("other.json").write_text(json.dumps({"format": 1, "suspects": [decision]}))
+    assert "review of other images" in split("--review", "other.json", status=2)
     damaged = dict.fromkeys(["{", "[]", '{"format": NaN}'], "damaged")
     for text, message in (damaged | {'{"format": 9}': "later release"}).items():
         Path("review.json").write_text(text)

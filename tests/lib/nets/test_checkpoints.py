@@ -11,7 +11,7 @@ import torch
 from miniatures import class_folders, picture
 from PIL import Image
 
-from finet.subgroups.backbones import Backbone
+from finet.nets.backbone import Backbone, LoadedBackbone
 
 pytestmark = pytest.mark.filterwarnings("always::finet.core.errors.FinetWarning")
 
@@ -69,7 +69,7 @@ def test_a_checkpoint_in_the_format_before_torch_1_6_loads():
     torch.save(
         {"model": state, "top1": np.float64(3)}, "old.pt", _use_new_zipfile_serialization=False
     )
-    loaded = Backbone("test_vit", Path("old.pt")).model.state_dict()
+    loaded = LoadedBackbone(Backbone(name="test_vit", weights="old.pt")).model.state_dict()
     assert any(torch.equal(weights, state["cls_token"]) for weights in loaded.values())
 
 
@@ -92,8 +92,10 @@ def test_two_networks_in_one_checkpoint_are_ambiguous(command):
 def test_timms_names_on_the_hub_mean_the_same_network(resnet18, name):
     pixels = np.random.default_rng(0).integers(256, size=(1, 32, 32, 3), dtype=np.uint8)
     cpu = torch.device("cpu")
-    expected = Backbone("resnet18.a1_in1k", image_size=32).embed(pixels, cpu)
-    assert np.array_equal(Backbone(name, image_size=32).embed(pixels, cpu), expected)
+    expected = LoadedBackbone(Backbone(name="resnet18.a1_in1k", image_size=32)).embed(pixels, cpu)
+    assert np.array_equal(
+        LoadedBackbone(Backbone(name=name, image_size=32)).embed(pixels, cpu), expected
+    )
 
 
 def test_the_default_backbone_gives_what_transformers_does(command):

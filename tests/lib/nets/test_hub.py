@@ -11,9 +11,9 @@ from PIL import Image
 from torch import nn
 
 from finet import FinetError, FinetWarning, Study, split_images, train_images
+from finet.nets.backbone import Backbone, LoadedBackbone
 from finet.nets.batches import normalise
 from finet.nets.training import seeded
-from finet.subgroups.backbones import Backbone
 
 SMALL = {"image_size": 32, "patch_size": 8, "hidden_size": 16, "intermediate_size": 8}
 SMALL |= {"num_hidden_layers": 1, "num_attention_heads": 2}
@@ -37,7 +37,7 @@ def saved(kind, processor=True, **config):
 
 
 def embedded(folder):
-    backbone = Backbone(folder)
+    backbone = LoadedBackbone(Backbone(name=str(folder)))
     inputs = normalise(torch.tensor(PIXELS), backbone.architecture)
     with torch.no_grad():
         return backbone.model(inputs), inputs
@@ -94,7 +94,7 @@ def test_naflex_is_refused_with_a_model_that_works():
     _, folder = saved("ViTModel", processor=False, **SMALL)
     transformers.Siglip2ImageProcessor().save_pretrained(folder)
     with pytest.raises(FinetError, match="siglip2-base-patch16-224"):
-        Backbone(folder)
+        LoadedBackbone(Backbone(name=str(folder)))
 
 
 @pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")

@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from miniatures import table
+from miniatures import review_file, table
 from PIL import Image
 
 from finet import FinetError, FinetWarning, Study, split_images
+from finet.datasets.lists import Columns
 from finet.methods.edited import edited_labels
+from finet.split_folder.folder import edited_rows, open_split
+from finet.subgroups.inputs import images_to_embed, images_to_split
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
 SHEET = Path("split/labels.csv")
@@ -27,16 +30,19 @@ def pixels_of(number):
 
 
 def features_of(numbers):
-    """Each of the two classes, odd and even, has two clear groups."""
+    """Each class has two clear groups."""
     return np.array([[9 * (number % 4), number / 100] for number in numbers])
 
 
 class Arrays:
-    """Numbered images, passed as arrays."""
+    """Numbered images, passed as arrays. Those from 1,000 on are in a third class."""
 
     def __init__(self, count=16):
         self.numbers = list(range(count))
-        self.classes = ["even", "odd"]
+        self.classes = ["even", "odd", "late"]
+
+    def class_of(self, number):
+        return self.classes[number % 2 if number < 1000 else 2]
 
     def paths(self):
         return {number: str(row) for row, number in enumerate(self.numbers)}
@@ -54,7 +60,7 @@ class Arrays:
         self.classes[0] = name
 
     def images(self):
-        return [pixels_of(n) for n in self.numbers], [self.classes[n % 2] for n in self.numbers]
+        return [pixels_of(n) for n in self.numbers], list(map(self.class_of, self.numbers))
 
     def split(self, **options):
         options.setdefault("features", features_of(self.numbers))
@@ -71,7 +77,7 @@ class Files(Arrays):
             self.add(number, None)
 
     def paths(self):
-        return {n: f"{self.classes[n % 2]}/{self.names[n]}.png" for n in self.numbers}
+        return {n: f"{self.class_of(n)}/{self.names[n]}.png" for n in self.numbers}
 
     def file(self, number):
         return Path("photos", self.paths()[number])
@@ -97,7 +103,9 @@ class Files(Arrays):
         self.rename(first, names[1])
 
     def move(self, rng):
-        self.exchange(*rng.sample([number for number in self.numbers if number % 2], 2))
+        self.exchange(
+            *rng.sample([number for number in self.numbers if number % 2 and number < 1000], 2)
+        )
         self.rename(rng.choice(self.numbers), f"renamed {rng.random()}")
 
     def rename_class(self, name):
@@ -136,19 +144,53 @@ def started(kind):
     return images
 
 
+def as_each_command_sees_it(images, found):
+    """Each kept image's class and finer class: as found, typed, opened and trained on."""
+    rows = found.to_frame()
+    yield {row.path: (row["class"], row.finer_class) for _, row in rows.iterrows()}
+    sheet = table(SHEET)[lambda sheet: sheet.path.isin(images.paths().values())]
+    yield {row.path: (row["class"], row.finer_class) for _, row in sheet.iterrows()}
+    listed = images_to_split(images.images(), Columns(), None, []).images
+    trained = [row for row in edited_rows(SHEET, listed) if not row.left_out]
+    for kept in (open_split("split").kept.rows, trained):
+        yield {row.path: (row.class_name, row.finer) for row in kept}
+
+
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("kind", [Arrays, Files])
 def test_no_mix_of_changes_loses_or_misplaces_an_edit(kind, seed):
     rng, images = random.Random(seed), started(kind)
     wanted, notes, removed = finer_classes(images, images.split()), {1: "mine"}, []
+    relabelled, dropped = {}, set()  # by reviews; the first has numbers of classes
     for step in range(10):
-        paths = images.paths()
-        for number in rng.sample([n for n in paths if wanted[n]], rng.randrange(3)):
+        paths, decisions = images.paths(), {}
+        for number in rng.sample([n for n in paths if wanted[n]], 2):
+            decision = rng.choice(["relabel", "name", "drop", "none"])
+            if decision == "relabel" and number < 1000:
+                relabelled[number] = 1 - relabelled.get(number, number % 2)
+                decisions[paths[number]] = {"class_name": images.classes[relabelled[number]]}
+                wanted.pop(number)
+            elif decision == "name":
+                wanted[number] = f"review {step}"
+                decisions[paths[number]] = {"finer": wanted[number]}
+            elif decision == "drop":
+                decisions[paths[number]], wanted[number] = {"left_out": True}, None
+                dropped.add(number)
+        undecided = [n for n in paths if paths[n] not in decisions]
+        for number in [n for n in undecided if n in dropped][: step % 2]:
+            decisions[paths[number]] = {"left_out": False}
+            dropped.remove(number)
+            wanted.pop(number)
+        review = review_file("split", decisions)
+
+        for number in rng.sample([n for n in undecided if wanted.get(n)], rng.randrange(3)):
             wanted[number] = notes[number] = rng.choice([None, "mine", f"edit {step}", "odd_1"])
             edit(paths[number], wanted[number])
-        for change in rng.sample(["add", "remove", "restore", "move", "class", "none", "none"], 3):
+        for change in rng.sample(["add", "remove", "restore", "move", "class", "late", "none"], 3):
             if change == "add":
                 images.add(100 + step, rng)
+            elif change == "late":
+                images.add(1000 + step, rng)
             elif change == "remove":
                 removed.append(rng.choice(images.numbers))
                 images.remove(removed[-1])
@@ -159,14 +201,23 @@ def test_no_mix_of_changes_loses_or_misplaces_an_edit(kind, seed):
             elif change == "class":
                 images.rename_class(f"even {step}")
 
-        found = finer_classes(images, images.split())
+        result = images.split(review=review)
+        found = finer_classes(images, result)
         assert all(found[number] for number in found.keys() - wanted.keys())
         wanted = found | wanted
         assert found == {number: wanted[number] for number in found}
+        classes = {n: images.classes[number] for n, number in relabelled.items()}
+        kept = {n: path for n, path in images.paths().items() if found[n]}
+        expected = {
+            path: (classes.get(n, images.class_of(n)), found[n]) for n, path in kept.items()
+        }
+        assert list(as_each_command_sees_it(images, result)) == [expected] * 4
+        if kind is Files:
+            embedded, labels = images_to_embed("split", None, Columns())
+            assert {n: labels[n] for n in embedded.names} == {p: e[0] for p, e in expected.items()}
         rows = table(SHEET).set_index("path")
         assert rows.index.is_unique
-        for number, path in images.paths().items():
-            assert rows.note.get(path, "") == (notes.get(number) or "")
+        assert all(rows.note[path] == (notes.get(n) or "") for n, path in kept.items())
 
 
 @pytest.mark.parametrize("kind", [Arrays, Files])
@@ -226,44 +277,45 @@ def test_a_sheet_from_before_a_shuffle_still_means_the_same(earlier_shuffles, is
         assert finer_classes(images, images.split()) == expected
 
 
-@pytest.mark.parametrize("answer", ["", "earlier"])
-def test_a_sheet_that_could_be_from_before_or_after_a_shuffle_is_asked_about(answer):
+@pytest.mark.parametrize("is_split_since", [False, True])
+def test_a_sheet_without_ids_is_refused_once_a_path_has_named_two_images(is_split_since):
     images = started(Arrays)
+    images.split()
     then = images.paths()
     shuffle_within_classes(images)
-    images.split()
+    if is_split_since:
+        images.split()
     wanted = {number: "day" if number % 8 < 4 else "night" for number in images.numbers}
-    paths = then if answer else images.paths()
-    rows = [(paths[n], images.classes[n % 2], text) for n, text in wanted.items()]
+    paths = images.paths() if is_split_since else then
+    rows = [(paths[n], images.class_of(n), text) for n, text in wanted.items()]
     sheet = pd.DataFrame(rows, columns=["path", "class", "finer_class"])
     sheet.to_csv(SHEET, index=False)
-    with pytest.raises(FinetError, match="has lost its column finet_id"):
+    with pytest.raises(FinetError, match="has no column finet_id"):
         images.split()
-    sheet.assign(finet_id=answer).to_csv(SHEET, index=False)
+    sheet.assign(finet_id="").to_csv(SHEET, index=False)
     assert finer_classes(images, images.split()) == wanted
 
 
 def test_paths_that_the_person_has_corrected_are_not_corrected_again():
     images = started(Arrays)
-    before = finer_classes(images, images.split())
+    before, then = finer_classes(images, images.split()), images.paths()
     shuffle_within_classes(images)
-    rows = [(path, images.classes[n % 2], before[n]) for n, path in images.paths().items()]
-    pd.DataFrame(rows, columns=["path", "class", "finer_class"]).to_csv(SHEET, index=False)
+    table(SHEET).replace({"path": {then[n]: now for n, now in images.paths().items()}}).to_csv(
+        SHEET
+    )
     assert finer_classes(images, images.split()) == before
 
 
-def test_a_sheet_keeps_its_three_columns_until_edits_go_through_a_shuffle():
-    images = Arrays()
+def test_a_sheet_always_has_its_ids_between_path_and_class():
+    images = Files()
     images.split()
-    shuffle_within_classes(images)
+    assert list(table(SHEET)) == ["path", "finet_id", "class", "finer_class"]
+    edit(images.paths()[1], "mine")
+    whole = table(SHEET)
+    whole.drop(columns="finet_id").to_csv(SHEET, index=False)
     images.split()
-    edit("1", "mine")
-    images.split()
-    assert "finet_id" not in table(SHEET)
-    shuffle_within_classes(images)
-    images.split()
-    assert table(SHEET).finet_id.is_unique
-    table(SHEET).assign(finet_id="a note").to_csv(SHEET, index=False)
+    assert table(SHEET).equals(whole)
+    whole.assign(finet_id="a note").to_csv(SHEET, index=False)
     with pytest.raises(FinetError, match="'a note' is no finet_id"):
         images.split()
 
@@ -303,7 +355,7 @@ def test_a_new_file_under_an_old_name_takes_neither_its_row_nor_its_features():
     images.rename(99, old_name)
     with pytest.raises(FinetError, match="features of earlier images"):
         images.split(features=None)
-    SHEET.write_text(f"{SHEET.read_text()}{paths[1]},odd,typed,\n")
+    SHEET.write_text(f"{SHEET.read_text()}{paths[1]},,odd,typed,\n")
     paths = images.paths()
     np.savez("f.npz", features=features_of(paths), paths=list(paths.values()))
     found = finer_classes(images, images.split(features=None))

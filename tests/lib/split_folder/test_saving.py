@@ -15,10 +15,10 @@ from PIL import Image
 from sklearn.cluster import KMeans
 
 from finet import FinetError, PerClass, assign_images, embed_images, split_images
+from finet.nets.backbone import Encoder
 from finet.split.neighbours import nearest
-from finet.split_folder import saving
-from finet.subgroups.backbones import Backbone
-from finet.subgroups.novelty import are_novel
+from finet.split_folder import folder
+from finet.subgroups.assign import novelty_p_values
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
 SHEET = Path("split/labels.csv")
@@ -42,13 +42,13 @@ def split(command, small_backbone):
 @pytest.fixture
 def embedded(monkeypatch):
     """The number of images in each batch that a backbone embeds."""
-    counts, embed = [], Backbone.embed
+    counts, embed = [], Encoder.embed
 
     def counting(self, squares, device):
         counts.append(len(squares))
         return embed(self, squares, device)
 
-    monkeypatch.setattr(Backbone, "embed", counting)
+    monkeypatch.setattr(Encoder, "embed", counting)
     return counts
 
 
@@ -88,9 +88,9 @@ def test_edited_tables_and_pages_are_kept(split, command):
     assert "cat_1" in Path("split/gallery.html").read_text("utf-8")
 
 
-def test_assign_keeps_an_edited_output_and_no_other(split):
-    assign_images("photos/dog", "split", "placed.csv")
-    assign_images("photos/cat", "split", "placed.csv")
+def test_assign_keeps_an_output_that_it_would_change(split):
+    for _ in range(2):
+        assign_images("photos/cat", "split", "placed.csv")
     assert not Path("placed-1.csv").exists()
     mine = Path("placed.csv").read_text().replace("cat_1", "mine")
     Path("placed.csv").write_text(mine)
@@ -105,7 +105,7 @@ def test_two_commands_at_once_add_a_new_row_once(split, monkeypatch):
 
     def locked(out):
         both_have_started.wait(60)
-        return saving.locked(out)
+        return folder.locked(out)
 
     monkeypatch.setattr("finet.subgroups.split.locked", locked)
     with ThreadPoolExecutor(2) as pool:
@@ -169,12 +169,12 @@ def test_a_damaged_record_is_mended_as_its_message_says(split, command):
     assert "Name its --backbone" in command("split", "photos", "--out", "split", status=2)
     for _ in range(2):
         assert "Embedding" not in command("split", "photos", *split)
-    assert json.loads(Path("split/split.json").read_text())["features"]["backbone"] == "test_vit"
+    assert json.loads(Path("split/split.json").read_text())["features"]["name"] == "test_vit"
     assert SHEET.read_bytes() == mine
 
 
 def test_a_later_format_is_refused_and_left_alone(split, command):
-    Path("split/split.json").write_text('{"format": 3}')
+    Path("split/split.json").write_text('{"format": 4}')
     shutil.rmtree("split/.finet")
     assert "Upgrade finet" in command("split", "photos", *split, status=2)
 
@@ -191,9 +191,9 @@ def test_a_refused_command_leaves_no_folder(command):
 
 
 def test_an_edited_sheet_tells_features_apart_by_content_and_not_by_name():
-    for folder, features in [("v1", READY), ("v2", READY[::-1])]:
-        Path(folder).mkdir()
-        np.save(f"{folder}/f.npy", features)
+    for name, features in [("v1", READY), ("v2", READY[::-1])]:
+        Path(name).mkdir()
+        np.save(f"{name}/f.npy", features)
     split_images("photos", "split", features="v1/f.npy")
     edit()
     with pytest.raises(FinetError, match="was edited"):
@@ -225,13 +225,15 @@ def test_a_rerun_repeats_only_the_steps_whose_inputs_changed(split, monkeypatch)
     def fail(*_):
         raise AssertionError("This step was repeated.")
 
-    for step in ["backbones.Backbone.embed", "grouping.split_with", "suspects.neighbours_of"]:
-        monkeypatch.setattr(f"finet.subgroups.{step}", fail)
-    monkeypatch.setattr("finet.split_folder.cache.content_of", fail)
-    monkeypatch.setattr("finet.split_folder.features.array_writer", fail)
+    for step in [
+        "nets.backbone.Encoder.embed",
+        "subgroups.grouping.split_with",
+        "split_folder.cache.content_of",
+    ]:
+        monkeypatch.setattr(f"finet.{step}", fail)
     with monkeypatch.context() as patched:
-        patched.setattr("finet.subgroups.suspects.find_suspects", fail)
-        patched.setattr("finet.subgroups.gallery.Gallery.page", fail)
+        for step in ["suspects.neighbours_of", "suspects.doubts", "result.gallery_page"]:
+            patched.setattr(f"finet.subgroups.{step}", fail)
         split_images("photos", "split")
     table(SHEET).replace("cat_1", "mine").drop(index=3).to_csv(SHEET, index=False)
     split_images("photos", "split")
@@ -246,21 +248,31 @@ def test_embed_takes_a_splits_own_images_from_its_cache(small_backbone, command,
     assert np.load("f.npz")["paths"].tolist() == table(SHEET).path.tolist()
 
 
-def test_an_interrupted_assign_carries_on(split, command, embedded, monkeypatch):
-    pets(Path("new"), range(100, 170))
-    embed = Backbone.embed
+def test_an_interrupted_split_carries_on(split, command, embedded, monkeypatch):
+    pets(Path("photos"), range(100, 170))
+    embed = Encoder.embed
 
     def interrupted(*arguments):
         if embedded:
             raise KeyboardInterrupt
         return embed(*arguments)
 
-    arguments = ["assign", "new", "--split", "split", "--out", "placed.csv"]
     with monkeypatch.context() as patched:
-        patched.setattr(Backbone, "embed", interrupted)
-        assert "carries on" in command(*arguments, status=130)
-    command(*arguments)
-    assert len(embedded) == 2 and sum(embedded) == len(table("placed.csv")) == 280
+        patched.setattr(Encoder, "embed", interrupted)
+        assert "carries on" in command("split", "photos", *split, status=130)
+    command("split", "photos", *split)
+    assert len(embedded) == 2 and sum(embedded) == len(table(SHEET)) - 20 == 280
+
+
+def test_no_damaged_byte_of_the_caches_index_changes_a_result(split):
+    before, file = split_images("photos", "split"), Path("split/stages/images.sqlite")
+    sound, page = file.read_bytes(), 4096
+    index = [n for n in range(page, len(sound), page) if sound[n] in (2, 10)]  # its pages' kinds
+    rng = np.random.default_rng(0)
+    for place in [index[-1] + 4, *rng.choice(index, 7) + rng.integers(page - 900, page, 7)]:
+        file.write_bytes(sound[:place] + bytes([sound[place] ^ 1]) + sound[place + 1 :])
+        assert assign_images("photos", "split").finer_class.equals(before.to_frame().finer_class)
+        assert np.allclose(split_images("photos", "split").features, before.features, atol=1e-5)
 
 
 def test_a_class_folder_that_is_given_itself_keeps_its_images(split):
@@ -287,9 +299,9 @@ def test_small_classes_share_one_limit_of_novelty(monkeypatch):
         searched.append(len(known) * len(new))
         return nearest(known, count, new)
 
-    monkeypatch.setattr("finet.subgroups.novelty.nearest", counting)
+    monkeypatch.setattr("finet.subgroups.assign.nearest", counting)
     points, labels = np.random.default_rng(0).normal(size=(150, 4)), np.arange(150) // 3
-    are_novel(points, labels, points, labels)
+    novelty_p_values(points, labels, points, labels)
     assert sum(searched) < 2 * 150**2
 
 

@@ -31,7 +31,7 @@ def folders(*classes, each=1, root="photos"):
 
 def test_an_answer_that_could_be_either_of_two_classes_is_refused():
     with pytest.raises(FinetError, match="could be any of"):
-        read_predictions({"Cat/Cat-0.jpg": "CAT"}, folders("Cat", "cat"), {})
+        read_predictions({"Cat/Cat-0.jpg": "CAT"}, folders("Cat", "cat"))
 
 
 @pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
@@ -39,11 +39,9 @@ def test_an_answer_that_could_be_either_of_two_classes_is_refused():
 def test_indices_do_not_pass_for_names(classes):
     images = folders(*map(str, classes), each=2)
     with pytest.raises(FinetError, match=r"dataset\.classes\[index\]"):
-        read_predictions(dict(zip(images.names, images.labels, strict=True)), images, {})
+        read_predictions(dict(zip(images.names, images.labels, strict=True)), images)
     assert all(
-        read_predictions(
-            dict(zip(images.names, classes_of(images), strict=True)), images, {}
-        ).values()
+        read_predictions(dict(zip(images.names, classes_of(images), strict=True)), images).values()
     )
 
 
@@ -62,7 +60,7 @@ def test_predictions_as_programs_write_them(lines):
     write(Path("p.csv"), lines)
     expected = {"cat/cat-0.jpg": False, "dog/dog-0.jpg": True}
     for given in ["p.csv", pd.read_csv("p.csv", sep=None, engine="python")]:
-        assert verdicts(given, folders("cat", "dog"), {}) == expected
+        assert verdicts(given, folders("cat", "dog")) == expected
 
 
 @pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
@@ -70,17 +68,17 @@ def test_probabilities_of_other_classes_count_and_missing_ones_do_not():
     images = folders("cat", "dog", each=2)
     scores = [[0.8, 0.1, 0.1], [0.06, 0.04, 0.9], [np.nan] * 3, [0.1, 0.8, 0.1]]
     guesses = pd.DataFrame(scores, columns=["cat", "dog", "fox"]).assign(path=images.names)
-    assert list(verdicts(guesses, images, {}).values()) == [True, False, True]
+    assert list(verdicts(guesses, images).values()) == [True, False, True]
     with pytest.raises(FinetError, match="fox may be other classes"):
-        read_predictions(guesses.assign(fox=7), images, {})
+        read_predictions(guesses.assign(fox=7), images)
 
 
 def test_one_parts_predictions_do_not_pass_for_anothers():
     images = folders("cat", root="pets/train")
     both = {"/there/train/cat/cat-0.jpg": "cat", "/there/test/cat/cat-0.jpg": "dog"}
     with pytest.warns(FinetWarning, match="1 predictions are for no image"):
-        assert verdicts(both, images, {}) == {"cat/cat-0.jpg": True}
+        assert verdicts(both, images) == {"cat/cat-0.jpg": True}
     with pytest.raises(FinetError, match="are for /there/test/"):
-        read_predictions({"/there/test/cat/cat-0.jpg": "cat"}, images, {})
+        read_predictions({"/there/test/cat/cat-0.jpg": "cat"}, images)
     with pytest.raises(FinetError, match="could be those under"):
-        read_predictions(both, folders("cat"), {})
+        read_predictions(both, folders("cat"))

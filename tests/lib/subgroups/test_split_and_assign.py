@@ -42,7 +42,7 @@ def test_from_a_folder_through_the_worst_subgroup_suspects_and_edits_to_assign(
     printed = command("split", "photos", "--out", "split", "--predictions", "guesses.csv")
     assert "Embedding" not in printed and f"worst subgroup is {names['night']}" in printed
     worst = table("split/subgroups.csv").iloc[0].tolist()
-    assert worst == [names["night"], "cat", "20", "50.0", "27.2", "72.8", "True"]
+    assert worst == [names["night"], "cat", "20", "50.0", "27.2", "72.8", "True", "your model"]
 
     shutil.move("photos/dog/large-000.png", "photos/cat")
     command("split", "photos", "--out", "split")
@@ -62,7 +62,7 @@ def test_from_a_folder_through_the_worst_subgroup_suspects_and_edits_to_assign(
     assert table("split/subgroups.csv").finer_class[0] == "in the dark"
 
     picture(tmp_path / "new/night-900.png", "night", spread=10)
-    picture(tmp_path / "new/teapot.png", "teapot")
+    picture(tmp_path / "new/stray.png", "kettle")
     command("assign", "new", "--split", "split", "--out", "new.csv")
     placed = table("new.csv")
     assert ",".join(placed) == "path,class,finer_class,confidence,novel,new_group"
@@ -88,7 +88,8 @@ def test_an_edited_sheet_gains_new_images_and_keeps_deleted_rows_out(split, tmp_
     picture(tmp_path / "photos/cat/day-900.png", "day", spread=20)
     command("split", "photos", "--out", "split")
     text = sheet.read_text("utf-8-sig")
-    assert text.splitlines()[-1] == "cat/day-900.png;cat;Tag" and "day-000" not in text
+    assert text.splitlines()[-1].split(";")[::2] == ["cat/day-900.png", "cat"]
+    assert text.endswith(";Tag\n") and "day-000" not in text
     refusal = command("split", "photos", "--out", "split", "--splitter", "kmeans", status=2)
     assert "was edited" in refusal and sheet.read_text("utf-8-sig") == text
 
@@ -197,7 +198,8 @@ def test_training_follows_a_moved_image_and_says_if_it_helped(tmp_path, command)
     printed = command("train", "photos", "--out", "run", "--hold-out", *flags)
     assert "SpeNet against the frozen starting network" in printed
     scores = table("run/validation.csv").set_index("method")
-    assert set(scores.pop("worst_subgroup")) <= set(table("split/labels.csv").finer_class)
+    assert set(scores.worst_subgroup) <= {"", *table("split/labels.csv").finer_class}
+    assert (scores.pop("worst_subgroup") == "").equals(scores.accuracy == "100.0")
     assert "Its worst subgroup is" in printed and len(table("run/subgroups.csv")) == 8
     scores = scores.astype(float)
     assert scores.index.tolist() == [

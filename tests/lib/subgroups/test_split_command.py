@@ -38,8 +38,11 @@ def test_split_with_a_pretrained_backbone(images, tmp_path, capsys, resnet18):
         and "Embedding" not in capsys.readouterr().err
     )
     table = rows(tmp_path / "out/labels.csv")
-    assert table[0] == ["path", "class", "finer_class"] and len({row[2] for row in table[1:]}) == 6
-    assert table[-1][:2] == ["'=cat/11.png", "'=cat"] and sorted(images.rglob("*")) == before
+    assert (
+        table[0] == ["path", "finet_id", "class", "finer_class"]
+        and len({row[3] for row in table[1:]}) == 6
+    )
+    assert table[-1][::2] == ["'=cat/11.png", "'=cat"] and sorted(images.rglob("*")) == before
     assert "<b>犬" not in (tmp_path / "out/gallery.html").read_text(encoding="utf-8")
 
 
