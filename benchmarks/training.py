@@ -150,7 +150,7 @@ def _options(root: Path) -> tuple[str, bool]:
 
     plain, short = rate(RECIPE), RECIPE.changed(bfloat16=True)
     line = f"A fused optimiser: {rate(RECIPE, fused=True) / plain:.2f}x the rate. bfloat16: "
-    if mixed_precision(torch.device("cpu"), on_cpu=True) is None:
+    if mixed_precision(torch.device("cpu"), Recipe(bfloat16=True)) is None:
         return f"{line}not measured, as this processor lacks it", True
     runs = np.array(on_every_core(_ours, [(root, "cpu", seed, short) for seed in range(4)]))
     accuracy = f"{runs[:, 1].mean():.1f} ± {runs[:, 1].std(ddof=1):.1f}"

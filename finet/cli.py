@@ -12,6 +12,7 @@ import gc
 import os
 import re
 import shlex
+import subprocess
 import sys
 import threading
 import warnings
@@ -19,24 +20,35 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
-from .core.errors import FinetError
+from .core.errors import FinetError, printable
 from .core.files import installed_version
+
+# %% ../nbs/lib/cli.ipynb #bc844983
+def _show(text: object, file: TextIO | None = None) -> None:
+    file = file or sys.stdout
+    print(printable(str(text), file), file=file)
+
+
+def _quoted(path: Path) -> str:
+    return subprocess.list2cmdline([path]) if sys.platform == "win32" else shlex.quote(str(path))
 
 # %% ../nbs/lib/cli.ipynb #f8978f54
 def _given(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
     """The `-p` pairs, and those of `flags` that were given."""
     values: dict[str, Any] = {}
-    for name, value in getattr(args, "parameters", []):
-        if name in _NOT_PARAMETERS:
-            raise FinetError(
-                f"{name} is not a parameter. See `finet --help`, or use it from Python."
-            )
-        repeated = name == "add_target" and name in values
-        values[name] = f"{values[name]},{value}" if repeated else value
-    flagged = {flag: getattr(args, flag) for flag in flags}
-    return values | {flag: value for flag, value in flagged.items() if value is not None}
+    flagged = [(flag, getattr(args, flag)) for flag in flags if getattr(args, flag) is not None]
+    pairs = getattr(args, "parameters", [])
+    for name in _NOT_PARAMETERS & dict(pairs).keys():
+        raise FinetError(f"{name} is not a parameter. See `finet --help`, or use it from Python.")
+    for name, value in [*pairs, *flagged]:
+        if name == "add_target" and name in values:
+            value = f"{values[name]},{value}"
+        elif value is not False and str(values.get(name, value)).lower() != str(value).lower():
+            raise FinetError(f"{name} is given twice, as {values[name]} and as {value}.")
+        values[name] = value
+    return values
 
 
 _NOT_PARAMETERS = {
@@ -47,8 +59,8 @@ _NOT_PARAMETERS = {
 
 
 def _run_notebooks(study: Any, parameters: dict[str, Any], args: argparse.Namespace) -> None:
-    from finet.core.files import reserve
     from finet.core.hardware import describe_device
+    from finet.core.output import reserve
     from finet.core.progress import progress_to, say
     from finet.report.report import REPORT_FILES, headline
     from finet.report.shown import HIERARCHY
@@ -77,8 +89,8 @@ def _run_notebooks(study: Any, parameters: dict[str, Any], args: argparse.Namesp
     in_place = sys.stderr.isatty() and not args.verbose
     with working_in(study.out), progress_to(None if args.verbose else folder / LOG):
         run_notebooks(parameters, folder, partial(status.showing, in_place=in_place), notebooks)
-    print(f"\n{device}\n{headline(Results.load(study.out))}\n")
-    print(f"Outputs are in {study.out}\nStart with {study.out / REPORT}")
+    _show(f"\n{device}\n{headline(Results.load(study.out))}\n")
+    _show(f"Outputs are in {study.out}\nStart with {study.out / REPORT}")
 
 
 def _reproduce(args: argparse.Namespace) -> None:
@@ -91,11 +103,11 @@ def _reproduce(args: argparse.Namespace) -> None:
     )
     study = Study(**parameters)
     if args.dry_run:
-        print(study.plan())
+        _show(study.plan())
         return
     if args.save_finished:
         results = study.save_finished(args.save_finished)
-        print(f"{headline(results)}\n\nWrote {write_report(results, args.save_finished)}")
+        _show(f"{headline(results)}\n\nWrote {write_report(results, args.save_finished)}")
         return
     kept = args.copy_to and args.copy_to.expanduser().absolute()
     with copying(study.out, kept) if kept else nullcontext():
@@ -104,19 +116,19 @@ def _reproduce(args: argparse.Namespace) -> None:
 # %% ../nbs/lib/cli.ipynb #317c656d
 def _report(args: argparse.Namespace) -> None:
     from finet.compare.evaluation import SETTING, Evaluation, save_evaluation
-    from finet.core.files import reserve
+    from finet.core.output import replacing
     from finet.report.report import headline, write_report
     from finet.results.joining import join
     from finet.results.results import Results
-    from finet.results.storage import RESULT_FILES
 
     runs = [Results.load(name) for name in args.runs]
     if any(SETTING in each.profile.settings and "datasets" not in each.run for each in runs):
         if len(runs) > 1:
             raise FinetError("Evaluations are not joined. Give all their backbones to one command.")
-        runs[0].save(args.out)  # which keeps any other run that is there
-        save_evaluation(Evaluation(runs[0]), args.out)
-        print(f"{Evaluation(runs[0])}\n\nThe tables and the radar plot are in {args.out}")
+        with replacing(args.out):
+            runs[0].save(args.out)  # which keeps any other run that is there
+            save_evaluation(Evaluation(runs[0]), args.out)
+        _show(f"{Evaluation(runs[0])}\n\nThe tables and the radar plot are in {args.out}")
         return
     results = runs[0]
     if len(runs) > 1:
@@ -125,9 +137,11 @@ def _report(args: argparse.Namespace) -> None:
                 "The joined scores would replace that run's own. Choose another --out."
             )
         results = join(runs)
-        reserve(args.out, RESULT_FILES)
-        results.save(args.out)
-    print(f"{headline(results)}\n\nWrote {write_report(results, args.out)}")
+    with replacing(args.out):
+        if len(runs) > 1:
+            results.save(args.out)
+        report = write_report(results, args.out)
+    _show(f"{headline(results)}\n\nWrote {report}")
 
 # %% ../nbs/lib/cli.ipynb #f5e89213
 def _sweep(args: argparse.Namespace) -> None:
@@ -139,26 +153,28 @@ def _sweep(args: argparse.Namespace) -> None:
             raise FinetError(f"--by needs another parameter than {args.name}.")
         grid[args.by[0]] = args.by[1:]
     flags = ("profile", "data", "out", "methods", "seeds", "device", "skip_damaged")
-    print(sweep(grid, fetch=args.fetch, dry_run=args.dry_run, **_given(args, *flags)))
+    _show(sweep(grid, fetch=args.fetch, dry_run=args.dry_run, **_given(args, *flags)))
 
 
 def _evaluate(args: argparse.Namespace) -> None:
     from finet.compare.evaluate import evaluate
 
-    parameters = _given(args, "data", "profile", "device", "skip_damaged", "out")
+    parameters = _given(
+        args, "data", "profile", "device", "skip_damaged", "out", "path_column", "label_column"
+    )
     for name in parameters.keys() & {"network", "targets"}:
         raise FinetError(f"{name} is not a parameter of `finet evaluate`. See its --help.")
     options = {"layers": args.layers, "fetch": args.fetch}
-    print(evaluate(args.backbones, args.targets, **options | parameters))
-    print(f"\nThe scores, tables and radar plot are in {args.out or 'runs/evaluate'}")
+    _show(evaluate(args.backbones, args.targets, **options | parameters))
+    _show(f"\nThe scores, tables and radar plot are in {args.out or 'runs/evaluate'}")
 
 # %% ../nbs/lib/cli.ipynb #cc5f3a2f
 def _runs(args: argparse.Namespace) -> None:
     from finet.study.variants import list_runs
 
     for run in list_runs(args.out).to_dict("records"):
-        print(f"{run.pop('folder')}\n  Written {run.pop('written')}, with {run.pop('has')}.")
-        print(*(f"  {name} = {value}\n" for name, value in run.items() if value), sep="")
+        _show(f"{run.pop('folder')}\n  Written {run.pop('written')}, with {run.pop('has')}.")
+        _show("".join(f"  {name} = {value}\n" for name, value in run.items() if value))
 
 
 def _data(args: argparse.Namespace) -> None:
@@ -171,12 +187,12 @@ def _data(args: argparse.Namespace) -> None:
     if args.action == "fetch":
         fetch(names, folder)
     table = inventory([name for name in names if name not in CLASS_LISTS], folder)
-    print(f"Data folder: {folder}")
+    _show(f"Data folder: {folder}")
     if len(table):
-        print(table.drop(columns="fault").to_string(index=False))
+        _show(table.drop(columns="fault").to_string(index=False))
     if args.names and table.fault.any():
         raise FinetError("\n".join(filter(None, table.fault)))
-    print(*table.fault[table.status == "incomplete"], sep="\n")
+    _show("\n".join(table.fault[table.status == "incomplete"]))
 
 
 def _doctor(args: argparse.Namespace) -> int:
@@ -196,7 +212,7 @@ def _example(args: argparse.Namespace) -> None:
     from finet.subgroups.example import write_example
 
     count = write_example(args.folder.expanduser())
-    print(f"Wrote {count} images of digits, and a simple model's predictions, to {args.folder}")
+    _show(f"Wrote {count} images of digits, and a simple model's predictions, to {args.folder}")
 
 
 def _split(args: argparse.Namespace) -> None:
@@ -207,10 +223,10 @@ def _split(args: argparse.Namespace) -> None:
     parameters = _own_parameters(args, *flags)
     if "network" in parameters:
         raise FinetError("network is not a parameter of `finet split`: give it as --backbone.")
-    print(split_images(args.images, args.out, **parameters).headline())
+    _show(split_images(args.images, args.out, **parameters).headline())
     if args.export:
-        print(f"The links are in {args.export}")
-    print(f"The tables are in {args.out}\nStart with {args.out / GALLERY}")
+        _show(f"The links are in {args.export}")
+    _show(f"The tables are in {args.out}\nStart with {args.out / GALLERY}")
 
 
 def _assign(args: argparse.Namespace) -> None:
@@ -219,11 +235,11 @@ def _assign(args: argparse.Namespace) -> None:
     options = _own_parameters(args, "features", "false_alarms")
     table = assign_images(args.images, args.split, args.out, **options)
     novel, expected = table.novel.sum(), args.false_alarms * len(table)
-    print(f"Placed {len(table):,} images, of which {novel:,} are novel.")
-    print(f"About {expected:,.0f} would be called so by chance.")
+    _show(f"Placed {len(table):,} images, of which {novel:,} are novel.")
+    _show(f"About {expected:,.0f} would be called so by chance.")
     for number, group in table[table.new_group > 0].groupby("new_group"):
-        print(f"New group {number}: {len(group):,} images, such as {group.path.iloc[0]}.")
-    print(f"Wrote {args.out}")
+        _show(f"New group {number}: {len(group):,} images, such as {group.path.iloc[0]}.")
+    _show(f"Wrote {args.out}")
 
 
 def _train(args: argparse.Namespace) -> None:
@@ -231,10 +247,10 @@ def _train(args: argparse.Namespace) -> None:
 
     parameters = _own_parameters(args, "network", "finer_classes", "test", "hold_out", "balanced")
     table, helped = train_and_compare(args.images, args.out, args.labels, **parameters)
-    print(table.dropna(axis=1, how="all").to_string(index=False, float_format="{:.1f}".format))
-    print(f"\n{helped}\n")
-    run = shlex.quote(str(args.out))
-    print(f"Get features with: finet embed IMAGES --run {run} --out features.npz")
+    _show(table.dropna(axis=1, how="all").to_string(index=False, float_format="{:.1f}".format))
+    _show(f"\n{helped}\n")
+    run = _quoted(args.out)
+    _show(f"Get features with: finet embed IMAGES --run {run} --out features.npz")
 
 
 def _embed(args: argparse.Namespace) -> None:
@@ -242,23 +258,23 @@ def _embed(args: argparse.Namespace) -> None:
 
     choices = _own_parameters(args, "method", "setting", "seed")
     rows, width = embed_images(args.images, args.run, args.out, **choices)
-    print(f"Wrote {rows} x {width} features to {args.out}")
+    _show(f"Wrote {rows} x {width} features to {args.out}")
 
 # %% ../nbs/lib/cli.ipynb #676e8983
 def _fit(args: argparse.Namespace) -> None:
     from finet.models.fit import fit_classifier
 
-    print(fit_classifier(args.split, args.out, args.test, **_own_parameters(args, "features")))
-    model = shlex.quote(str(args.out))
-    print(f"\nUse it with: finet predict IMAGES --model {model} --out predictions.csv")
+    _show(fit_classifier(args.split, args.out, args.test, **_own_parameters(args, "features")))
+    model = _quoted(args.out)
+    _show(f"\nUse it with: finet predict IMAGES --model {model} --out predictions.csv")
 
 
 def _score(args: argparse.Namespace) -> None:
     from finet.subgroups.score import score_predictions
 
     options = _own_parameters(args, "features")
-    print(score_predictions(args.images, args.split, args.predictions, args.out, **options))
-    print(f"\nThe tables and the plot are in {args.out}")
+    _show(score_predictions(args.images, args.split, args.predictions, args.out, **options))
+    _show(f"\nThe tables and the plot are in {args.out}")
 
 
 def _predict(args: argparse.Namespace) -> None:
@@ -266,18 +282,31 @@ def _predict(args: argparse.Namespace) -> None:
 
     options = _own_parameters(args, "features", "method")
     table = predict_images(args.images, args.model, args.out, **options)
-    print(f"Wrote {len(table):,} predictions to {args.out}")
+    _show(f"Wrote {len(table):,} predictions to {args.out}")
 
 
 def _export(args: argparse.Namespace) -> None:
     from finet.models.export import SCRIPT, export_model
 
     difference = export_model(args.model, args.out, method=args.method)
-    print(f"Wrote {args.out}. It agrees with torch to within {difference:.0e}.")
-    print(f"Use it with: python {shlex.quote(str(args.out / SCRIPT))} IMAGE")
+    _show(f"Wrote {args.out}. It agrees with torch to within {difference:.0e}.")
+    _show(f"Use it with: python {_quoted(args.out / SCRIPT)} IMAGE")
 
 # %% ../nbs/lib/cli.ipynb #c60ffec7
+class _StoreOnce(argparse.Action):
+    """Refuses a second value, which would silently replace the first."""
+
+    def __call__(self, parser: Any, args: Any, value: Any, option: str | None = None) -> None:
+        if vars(args).setdefault("given", {}).setdefault(self.dest, value) != value:
+            parser.error(f"{option} is given twice, and can have only one value")
+        setattr(args, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **options: Any):
+        super().__init__(*arguments, **options)
+        self.register("action", None, _StoreOnce)
+
     def error(self, message: str) -> NoReturn:
         raise FinetError(f"{message}. See `{self.prog} --help`.")
 
@@ -378,12 +407,13 @@ def _add_comparing_commands(commands: Any) -> None:
         "a name or folder, ARCHITECTURE=CHECKPOINT, or A+B to fuse two; the first is the reference"
     )
     evaluate.add_argument("backbones", metavar="BACKBONE", nargs="+", help=text)
-    text = "built-in datasets, or folders with a training and a test part"
-    evaluate.add_argument("--targets", metavar="TARGET", nargs="+", help=text)
+    text = "built-in datasets, or folders or CSV lists with a training and a test part"
+    evaluate.add_argument("--targets", metavar="TARGET", nargs="+", action="extend", help=text)
     evaluate.add_argument("--profile", help="take the datasets and targets from this profile")
     evaluate.add_argument("--out", help="folder to write to (default: runs/evaluate)")
     text = "also try earlier layers, and choose one on validation images"
     evaluate.add_argument("--layers", action="store_true", help=text)
+    _add_columns(evaluate)
     _add_fetch(evaluate)
     _add_parameters(evaluate)
 
@@ -608,7 +638,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = argparse.Namespace(call=None)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(
+            warnings.showwarning = lambda message, *_, **__: _show(
                 f"Warning: {message}", file=sys.stderr
             )
             args = _parser().parse_args(argv)
@@ -640,7 +670,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         resumes = args.call in _RESUMABLE
         status = 130
         message = "Interrupted." + (" The same command carries on from here." if resumes else "")
-    print(f"finet: {message}", file=sys.stderr)
+    _show(f"finet: {message}", file=sys.stderr)
     if status == 130 and argv is None:
         _leave_busy_threads(status)
     return status

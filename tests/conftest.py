@@ -1,5 +1,7 @@
 import gc
 import os
+import re
+import sys
 import time
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
@@ -120,6 +122,33 @@ def gpu(request, simulated):
     simulation = simulated(replace(request.param))
     with torch.cuda.device(simulation.count - 1) if simulation.kind == "cuda" else nullcontext():
         yield torch.device(simulation.kind)
+
+
+def _files_in_use():
+    mapped = re.findall(r" (/.*)", Path("/proc/self/maps").read_text())
+    return {*mapped, *(os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())}
+
+
+@pytest.fixture
+def like_windows(monkeypatch):
+    """A file that this process has open or mapped cannot be moved, replaced or deleted."""
+    if sys.platform == "darwin":
+        pytest.skip("macOS does not list a process's mapped files")
+    if sys.platform == "win32":
+        return
+
+    def refusing(function):
+        def checked(*paths, **options):
+            in_use = set() if options.get("dir_fd") else _files_in_use()
+            for path in map(os.path.realpath, paths):
+                if any(file == path or file.startswith(path + os.sep) for file in in_use):
+                    raise PermissionError(13, "Access is denied", path)
+            return function(*paths, **options)
+
+        return checked
+
+    for name in ("replace", "rename", "unlink", "remove"):
+        monkeypatch.setattr(os, name, refusing(getattr(os, name)))
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ from finet.nets.architectures import Architecture
 from finet.nets.building import build_network
 from finet.nets.custom_parts import OwnCode
 from finet.nets.embedder import embed_squares, embedder
-from finet.nets.feeding import feed, fits_on
+from finet.nets.feeding import feed
 from finet.nets.learner import Learner, synchronise_batch_norm
 from finet.nets.recipe import Recipe
 from finet.nets.training import Training, seeded
@@ -164,11 +164,49 @@ def test_a_source_that_fits_is_sent_to_the_gpu_once(simulated, room):
     assert simulation.bytes_sent / IMAGES.nbytes == pytest.approx(1.5 if room else 10, abs=0.1)
 
 
-def test_memory_that_torch_keeps_from_an_earlier_training_counts_as_free(simulated):
-    simulation = simulated(Simulation(free_bytes=100))
-    assert not fits_on(CUDA, 400)
-    simulation.reserved_bytes = 700
-    assert fits_on(CUDA, 400)
+@pytest.mark.parametrize(("activations", "is_kept"), [(5, False), (0.5, True)])
+def test_a_source_is_kept_on_the_card_only_beside_the_activations(simulated, activations, is_kept):
+    unit = IMAGES.nbytes / 3.5
+    simulation = simulated(Simulation(memory=int(8 * unit)))
+    torch.empty(int(7 * unit), dtype=torch.uint8, device=CUDA)  # of an earlier training
+    for _ in feed(IMAGES, [np.arange(2)] * 3, CUDA):
+        torch.empty(int(activations * unit), dtype=torch.uint8, device=CUDA)
+    assert (simulation.bytes_sent > IMAGES.nbytes) == is_kept
+
+
+@pytest.mark.parametrize(("memory", "is_on_cpu"), [(4_000_000, False), (100_000, True)])
+def test_the_probe_takes_only_what_the_card_has(simulated, capsys, memory, is_on_cpu):
+    rng, labels = np.random.default_rng(0), np.arange(800) % 10
+    features = rng.normal(size=(800, 100)) + rng.normal(size=(10, 100))[labels] / 4
+    expected = LinearProbe(C=1, device="cpu").fit(features, labels).coef_
+    simulated(Simulation(memory=memory))
+    assert np.allclose(LinearProbe(C=1).fit(features, labels).coef_, expected, atol=1e-2)
+    assert ("fitted on the CPU" in capsys.readouterr().err) == is_on_cpu
+
+
+def test_loss_scaling_takes_a_network_with_channels_last_buffers():
+    network = timm.create_model("swinv2_tiny_window8_256", img_size=32, depths=(1,), num_heads=(1,))
+    learner = Learner(network, Recipe(), torch.device("cpu"))
+    learner.scaler = torch.amp.GradScaler("cpu")
+    assert not all(buffer.is_contiguous() for buffer in network.buffers())
+    assert learner.step(torch.rand(2, 3, 32, 32), torch.tensor([0, 1]), 0.01)[0] > 0
+
+
+def test_mixed_precision_can_be_turned_off_and_is_named_if_the_loss_diverges(simulated, tiny):
+    simulated(Simulation(precision="float16"))
+    options = {"out": tiny.parent / "run", "methods": "SpeNet"}
+    with pytest.raises(FinetError, match="set precision to float32"):
+        Study(tiny, learning_rate=1e30, **options).run()
+    (network,) = Study(tiny, precision="float32", **options).run().run["networks"]
+    assert network["environment"]["precision"] == "float32"
+
+
+@pytest.mark.slow
+def test_the_demo_runs_on_a_small_card(simulated, tmp_path):
+    simulation = simulated(Simulation(memory=2**27))
+    results = Study("demo", out=tmp_path, workers=1, seeds=1).run()
+    assert results.run["environment"]["device"] == "Simulated GPU" and simulation.reserved > 0
+    assert results.table().loc["SpeNet", "avg"] > 65
 
 
 def test_a_dry_run_asks_no_more_of_the_gpu_than_the_run_would(simulated, tiny, monkeypatch):

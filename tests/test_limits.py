@@ -68,7 +68,7 @@ def test_oversized_jobs_are_refused_before_any_image_is_decoded(small_backbone):
         write(Path(f"small/{name}.png"), [name])
     split = ["split", "photos", "--out", "split", *small_backbone]
     refusals = {
-        "is 4,096": [*split, "-p", "image_size", 22_400],
+        "is 4,096": [*split[:-3], "-p", "image_size", 22_400],
         "22,400 pixels": ["train", "small", "--out", "run", "-p", "image_size", 22_400],
         "takes 6,666": [*split, "--splitter", "kmeans", "-p", "n_clusters", 10**6],
         "takes 2,000": [*split, "-p", "n_clusters", 5000],

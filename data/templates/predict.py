@@ -1,10 +1,11 @@
 """Classify images with the model in this folder. It needs only onnxruntime, Pillow and NumPy.
 
-python predict.py IMAGE [IMAGE]...
+python predict.py IMAGE_OR_FOLDER [IMAGE_OR_FOLDER]...
 """
 
 import csv
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -21,9 +22,10 @@ TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVE
 def read(path: str | Path) -> Image.Image:
     """An image in RGB, turned upright and laid on white."""
     with Image.open(path) as image:
+        has_deep_colour = any(re.search(r";16[BLN]|65535", str(tile[3])) for tile in image.tile)
         image.load()
-        if image.mode.startswith(("I", "F")):
-            raise ValueError("it has more than 8 bits a pixel, so convert it first")
+        if has_deep_colour or image.mode.startswith(("I", "F")):
+            raise ValueError("it has more than 8 bits a channel, so convert it first")
         turn = dict(enumerate(TURNS.split(), 2)).get(image.getexif().get(0x0112))
         upright = image.transpose(Image.Transpose[turn]) if turn else image
         white = Image.new("RGBA", upright.size, "white")
@@ -56,13 +58,25 @@ def probabilities(*paths: str | Path) -> np.ndarray:
     return SESSION.run(None, {"images": np.stack([preprocess(path) for path in paths])})[0]
 
 
+def images_in(given: str) -> list[str]:
+    """A file, or the images anywhere in a folder."""
+    if not Path(given).is_dir():
+        return [given]
+    readable = {end for end, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+    files = [file for file in sorted(Path(given).rglob("[!.]*")) if file.is_file()]
+    images = [str(file) for file in files if file.suffix.lower() in readable]
+    if len(images) < len(files):
+        print(f"Passed over {len(files) - len(images)} other files in {given}.", file=sys.stderr)
+    return images or sys.exit(f"{given} holds no images.")
+
+
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     sys.stdout.reconfigure(encoding="utf-8", newline="")
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["path", "prediction", "confidence"])
-    for path in sys.argv[1:]:
+    for path in [path for given in sys.argv[1:] for path in images_in(given)]:
         try:
             (row,) = probabilities(path)
         except (OSError, ValueError) as error:

@@ -70,9 +70,12 @@ def _check_output(module: nn.Module, size: int) -> None:
         warnings.warn(f"{fault}. If it is a classifier, make it nn.Identity().", FinetWarning, 4)
 
 
-def _from_module(module: nn.Module, image_size: int | None) -> Candidate:
-    size = 224 if image_size is None else image_size
-    architecture = Architecture.parse({"name": OWN, "size": size, "crop": size, "squash": False})
+def _from_module(module: nn.Module, options: Backbone) -> Candidate:
+    size = 224 if options.image_size is None else options.image_size
+    normalisation = options.model_dump(include={"mean", "std"}, exclude_none=True)
+    architecture = Architecture.parse(
+        {"name": OWN, "size": size, "crop": size, "squash": False} | normalisation
+    )
     _check_output(module, architecture.crop)
     stage = Network(type(module).__name__, architecture, 0, OwnCode(around_backbone(module)))
     with seeded(0):
@@ -80,11 +83,12 @@ def _from_module(module: nn.Module, image_size: int | None) -> Candidate:
     return Candidate(stage.title, architecture, 0, stage.own, network, stage.key)
 
 
-def _from_text(text: str, image_size: int | None, factory: Factory | None) -> Candidate:
+def _from_text(text: str, options: Backbone, factory: Factory | None) -> Candidate:
     name, _, weights = (text, "", "") if os.path.exists(text) else text.partition("=")
     if not weights and name.endswith(_CHECKPOINTS):
         name, weights = RESNET, name
-    described = Backbone(name=name, weights=weights or None, image_size=image_size)
+    described = Backbone(name=name, image_size=options.image_size)
+    described = options.changed(name=name, weights=weights) if weights else described
     is_run = name.endswith(".safetensors") or Path(name, MODELS).expanduser().exists()
     backbone = load_backbone(described, factory if is_run else None)
     return Candidate(
@@ -117,9 +121,13 @@ def _row_name(given: Any) -> str:
 
 
 def candidates(
-    backbones: Any, image_size: int | None = None, factory: Factory | None = None
+    backbones: Any, options: Backbone | None = None, factory: Factory | None = None
 ) -> dict[str, list[Candidate]]:
-    """Each row's name, and the networks that it fuses."""
+    """Each row's name, and the networks that it fuses.
+
+    The image size in `options` is for all, and its normalisation for checkpoints and modules.
+    """
+    options = options or Backbone()
     if not isinstance(backbones, Mapping):
         given = backbones if isinstance(backbones, list | tuple) else [backbones]
         backbones = {_row_name(each): each for each in given}
@@ -133,9 +141,9 @@ def candidates(
     loaded = {}
     for member in dict.fromkeys(member for members in rows.values() for member in members):
         found = (
-            _from_text(member, image_size, factory)
+            _from_text(member, options, factory)
             if isinstance(member, str)
-            else _from_module(member, image_size)
+            else _from_module(member, options)
         )
         check_repeatable(Features(found.network), found.architecture, found.title)
         loaded[member] = found

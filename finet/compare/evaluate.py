@@ -5,6 +5,16 @@
 # %% auto #0
 __all__ = ['Reading', 'evaluate']
 
+# %% ../../nbs/lib/compare/evaluate.ipynb #ec3c38f4
+import os
+from itertools import chain
+
+from ..core.output import replacing
+from ..datasets.lists import Columns
+from ..datasets.on_disk import locate_parts, read_own
+from ..nets.architectures import OWN
+from ..nets.backbone import Backbone
+
 # %% ../../nbs/lib/compare/evaluate.ipynb #ccf70e39
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,9 +30,9 @@ from ..config.parameters import configure
 from ..core.devices import environment
 from ..core.edits import code_record
 from ..core.errors import FinetError, unknown
-from ..core.files import reserve
 from ..core.formats import TABLES_FOLDER
 from ..core.hardware import describe_device
+from ..core.output import reserve
 from ..core.progress import say
 from ..datasets.supplied import is_path
 from ..nets.architectures import PENULTIMATE, Factory
@@ -36,11 +46,18 @@ from ..study.study import Study
 _PARAMETERS = ("data", "device", "probe_c", "skip_damaged", "threads")
 
 # %% ../../nbs/lib/compare/evaluate.ipynb #6226ffff
+def _read_list(given: Any, columns: Columns) -> Any:
+    """A target that is a CSV list, read with its `columns`. Any other is returned as it is."""
+    if not (is_path(given) and os.path.isfile(given)):
+        return given
+    return read_own(*locate_parts(Path(given).absolute(), columns), columns)
+
+
 def _study_of(
-    targets: Any, profile: Any, out: Path | str | None, parameters: dict[str, Any]
+    targets: Any, profile: Any, out: Path | str | None, columns: Columns, parameters: dict[str, Any]
 ) -> Study:
     for name in parameters.keys() - set(_PARAMETERS):
-        raise unknown("parameter", name, [*_PARAMETERS, "image_size"])
+        raise unknown("parameter", name, [*_PARAMETERS, "image_size", "mean", "std"])
     lent = configure(profile)[0] if profile else None
     if targets is None and lent:
         targets = lent.table("table1")[1]
@@ -48,11 +65,18 @@ def _study_of(
     if not targets:
         raise FinetError("Name at least one target, such as --targets CA101 FLO.")
     named = dict(targets) if isinstance(targets, Mapping) else {}
+    added = [] if named else list(map(str, targets))
+    if columns != Columns():
+        lists = {target: Path(target).name for target in added if os.path.isfile(target)}
+        if len(set(lists.values())) < len(lists):
+            raise FinetError("Two lists have the same file name. Rename one.")
+        named |= {name: target for target, name in lists.items()}
+        named = {name: _read_list(given, columns) for name, given in named.items()}
+        added = [target for target in added if target not in lists]
     setting = {"source": "UCI", "methods": ["Untrained"], "targets": list(named)}
     values = {"name": SETTING, "settings": {SETTING: setting}}
     values |= lent.model_dump(mode="json", include={"datasets"}, exclude_none=True) if lent else {}
-    added = None if named else list(map(str, targets))
-    return Study(values, datasets=named, add_target=added, out=out, **parameters)
+    return Study(values, datasets=named, add_target=added or None, out=out, **parameters)
 
 # %% ../../nbs/lib/compare/evaluate.ipynb #70bbc146
 Reading = list[tuple[Candidate, str]]  # each network with its layer
@@ -133,6 +157,10 @@ def evaluate(
     *,
     layers: bool = False,
     image_size: int | None = None,
+    mean: Any = None,
+    std: Any = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
     profile: str | Path | None = None,
     network: Factory | None = None,
     fetch: bool = False,
@@ -152,6 +180,12 @@ def evaluate(
         layers (bool): Whether to try three earlier layers too, and choose one on validation images.
         image_size (int or None): One size for all the networks. By default each has its own, and a
             module has 224.
+        mean (float, list or None): The mean that the images are normalised with, for checkpoints
+            and modules. It is one number from 0 to 1, or one for each of red, green and blue.
+        std (float, list or None): Their standard deviation, likewise.
+        path_column (str or None): The column of a CSV list that holds the files, if its heading is
+            unusual.
+        label_column (str or None): The column of a CSV list that holds the labels, likewise.
         profile (str, Path or None): A profile that supplies the datasets, and by default the
             targets.
         network (callable or None): If the network is your own, the function that makes it.
@@ -163,10 +197,17 @@ def evaluate(
         Evaluation: An object with `table()`, `latex()`, `figure()` and `results`. In a notebook, it
         shows the tables and the plot.
     """
-    study = _study_of(targets, profile, out, parameters)
+    study = _study_of(targets, profile, out, Columns(path_column, label_column), parameters)
     if layers and len(study.profile.settings[SETTING].probe.C) < 2:
         raise FinetError("A layer is chosen on the hold-outs, which need two values of probe_c.")
-    rows = candidates(backbones, image_size, network)
+    options = Backbone.parse({"image_size": image_size, "mean": mean, "std": std}, "parameter")
+    rows = candidates(backbones, options, network)
+    has_own = any(
+        each.architecture.name == OWN or not each.architecture.pretrained
+        for each in chain(*rows.values())
+    )
+    if (options.mean or options.std) and not has_own:
+        raise FinetError("mean and std are for a checkpoint or a module, and none is given.")
     if fetch:
         fetch_missing(study.data)
     study.check()
@@ -180,9 +221,9 @@ def evaluate(
     }
     say(describe_device(study.device))
     readings = _readings(study, rows, to_read)
-    _results(study, {name: _probes(study, r, to_read) for name, r in readings.items()}).save(
-        study.out
-    )
-    evaluation = Evaluation(Results.load(study.out))
-    save_evaluation(evaluation, study.out)
+    results = _results(study, {name: _probes(study, r, to_read) for name, r in readings.items()})
+    with replacing(study.out) as output:
+        results.save(study.out)
+        evaluation = Evaluation(Results.load(output.drafts))
+        save_evaluation(evaluation, study.out)
     return evaluation

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from ..core.files import write_text
 from ..core.formats import TABLES_FOLDER, Cell, Panel, Table, panel_html, panel_tabular, ranked
-from ..core.keeping import replacing
+from ..core.output import replacing
 from ..report.pages import PALETTE, data_uri
 from ..report.score_figures import draw_radar
 from ..report.style import WIDTH, Picture, picture
@@ -131,7 +131,7 @@ def save_evaluation(evaluation: Evaluation, out: Path) -> None:
     """Write the tables, the bare `tabular` and the plot into `out`."""
     frame = evaluation.table().rename_axis("method").reset_index()
     caption = "Backbones. Frozen features, scored by a linear SVM on each target."
-    Table("backbones", caption, frame, panels(evaluation)).save(out)
-    with replacing(out / TABLES_FOLDER / "rows.tex", out) as partial:
-        write_text(partial, evaluation.latex())
-    evaluation.figure().save(out)
+    with replacing(out) as output:
+        Table("backbones", caption, frame, panels(evaluation)).save(out)
+        write_text(output.new(f"{TABLES_FOLDER}/rows.tex"), evaluation.latex())
+        evaluation.figure().save(out)

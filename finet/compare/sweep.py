@@ -5,6 +5,13 @@
 # %% auto #0
 __all__ = ['SWEEP', 'sweep']
 
+# %% ../../nbs/lib/compare/sweep.ipynb #476055ed
+import math
+from itertools import islice
+
+from .swept import in_words
+from ..core.output import replacing
+
 # %% ../../nbs/lib/compare/sweep.ipynb #6b6e6a5c
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -15,14 +22,12 @@ from typing import Any
 from .swept import Point, Sweep
 from ..config.parameters import SYMBOLS, TABLE, configure
 from ..core.errors import FinetError, listing, unknown
-from ..core.files import reserve
 from ..core.hardware import describe_device
-from ..core.keeping import EARLIER, keep
+from ..core.output import reserve
 from ..core.progress import say
-from ..core.sheets import table_bytes, write_table
+from ..core.sheets import write_table
 from ..methods.names import ROWS, in_both_families
 from ..report.style import FIGURES
-from ..results.results import Results
 from ..study.collect import measure
 from ..study.downloads import fetch_missing
 from ..study.plan import Plan, plan
@@ -63,11 +68,11 @@ def _points(grid: Mapping[str, Any], fixed: Mapping[str, Any]) -> list[Point]:
             raise FinetError(f"{name} is both swept and fixed. Leave one out.")
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise FinetError(f"The values of {name} must be a list, not {values!r}.")
-        lists.append(list(map(_typed, values)))
-    points = [dict(zip(grid, values, strict=True)) for values in product(*lists)]
-    if not 2 <= len(points) <= _MOST_POINTS:
-        raise FinetError(f"A sweep takes from 2 to {_MOST_POINTS} values, not {len(points)}.")
-    return points
+        lists.append(list(map(_typed, islice(values, 10_000))))
+    if not 2 <= (count := math.prod(map(len, lists))) <= _MOST_POINTS:
+        asked = f"{count:,}" if max(map(len, lists)) < 10_000 else "that many"
+        raise FinetError(f"A sweep takes from 2 to {_MOST_POINTS} values, not {asked}.")
+    return [dict(zip(grid, values, strict=True)) for values in product(*lists)]
 
 # %% ../../nbs/lib/compare/sweep.ipynb #16979125
 def _narrowed(profile: Any, given: dict[str, Any]) -> dict[str, Any]:
@@ -99,12 +104,10 @@ def _save(swept: Sweep, out: Path) -> None:
     """Write the table and the plot. Those of another sweep are kept."""
     table = swept.scores.round({"score": 4, "validation": 4})
     table = table.astype(object).where(table.notna(), None)
-    if (out / SWEEP).exists() and (out / SWEEP).read_bytes() != table_bytes(table):
-        say(f"The earlier {SWEEP} is kept as {keep(out / SWEEP, out / EARLIER)}")
-        if (plot := out / FIGURES / "sweep.png").exists():
-            keep(plot, out / EARLIER)
-    write_table(out / SWEEP, table)
-    swept.figure().save(out)
+    with replacing(out) as output:
+        write_table(output.new(SWEEP, keep="always"), table)
+        swept.figure().save(out)
+        output.keeps[f"{FIGURES}/sweep.png"] = "always"
     say(f"Wrote {out / SWEEP} and {out / FIGURES / 'sweep.png'}")
 
 # %% ../../nbs/lib/compare/sweep.ipynb #782dd3f1
@@ -116,15 +119,20 @@ def _label(point: Point, name: str, points: list[Point]) -> Any:
     return value if isinstance(value, str | int | float) else str(value)
 
 
-def _measured(label: Point, study: Study) -> Results:
-    values = " and ".join(f"{name} = {value}" for name, value in label.items())
-    say(f"With {values}:")
-    try:
-        return measure(study)
-    except FinetError as error:
-        raise FinetError(
-            f"With {values}: {error} Finished work is kept for the next try."
-        ) from error
+def _measure_all(labels: list[Point], studies: list[Study]) -> Sweep:
+    """A value that fails, as by diverging, is named, and does not cost the others their table."""
+    swept = Sweep([], [], [])
+    for label, study in zip(labels, studies, strict=True):
+        say(f"With {in_words(label)}:")
+        try:
+            swept.results.append(measure(study))
+            swept.points.append(label)
+        except FinetError as error:
+            swept.failures.append(f"There is no result with {in_words(label)}. {error}")
+            say(swept.failures[-1])
+    if not swept.points:
+        raise FinetError(f"No value gave a result. {swept.failures[0]}")
+    return swept
 
 # %% ../../nbs/lib/compare/sweep.ipynb #2801a9f2
 def sweep(
@@ -153,7 +161,8 @@ def sweep(
 
     Returns:
         Sweep: An object with `scores`, `table()`, `figure()` and `best`, the value that did best on
-        validation images. In a notebook, it shows the table and the plot.
+        validation images. `failures` has a sentence for each value that gave no result. In a
+        notebook, it shows the table and the plot.
     """
     if isinstance(parameter, Mapping) and values is not None:
         raise FinetError("With a dict of values, give the profile by name: profile=...")
@@ -171,6 +180,6 @@ def sweep(
     reserve(first.out, [SWEEP, FIGURES])
     say(describe_device(first.device))
     labels = [{name: _label(point, name, points) for name in point} for point in points]
-    swept = Sweep(labels, list(map(_measured, labels, studies)))
+    swept = _measure_all(labels, studies)
     _save(swept, first.out)
     return swept

@@ -59,6 +59,7 @@ TABLE = {
     "resized_crops": Parameter("recipe.resized_crops"),
     "colour_jitter": Parameter("recipe.colour_jitter"),
     "balanced": Parameter("recipe.balanced"),
+    "precision": Parameter("recipe.precision"),
     "split_layer": Parameter("split.layer"),
     "n_clusters": Parameter("split.n_clusters", symbols=("k",)),
     "min_size": Parameter("split.min_size", symbols=("s",)),

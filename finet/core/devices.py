@@ -19,7 +19,7 @@ from .lazy import torch
 
 # %% auto #0
 __all__ = ['device_fault', 'parse_device', 'pick_device', 'check_device', 'numbered', 'on_device', 'synchronise', 'free_memory',
-           'device_name', 'cores', 'machine_name', 'environment']
+           'release_memory', 'device_name', 'cores', 'machine_name', 'environment']
 
 # %% ../../nbs/lib/core/devices.ipynb #a656aa13
 def device_fault(device: torch.device) -> str | None:
@@ -88,12 +88,17 @@ def synchronise(device: torch.device) -> None:
 
 
 def free_memory(device: torch.device) -> int:
-    """The bytes that a GPU has left."""
+    """The bytes that a GPU has left. What torch keeps for the next step's activations is taken."""
     if device.type == "mps":
         return torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()
-    device = numbered(device)
-    held_but_unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + held_but_unused
+    return torch.cuda.mem_get_info(numbered(device))[0]
+
+
+def release_memory(device: torch.device) -> None:
+    """Give back the memory that torch has kept from earlier work."""
+    if device.type != "cpu":
+        with on_device(device):
+            getattr(torch, device.type).empty_cache()
 
 
 def device_name(device: torch.device) -> str:

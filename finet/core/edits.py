@@ -57,7 +57,7 @@ def source_digest(source: bytes) -> str:
 _DECIDING_NOTHING = re.compile(
     r"_.*|cli|(config|models|report|results|split_folder|study|subgroups)\..*"
     r"|compare\.(evaluate|evaluation|sweep|swept)|datasets\.(download|inventory|resuming)"
-    r"|core\.(code_fingerprint|devices|edits|errors|files|formats|hardware|keeping|lazy)"
+    r"|core\.(code_fingerprint|devices|edits|errors|files|formats|hardware|lazy|output)"
     r"|core\.(processes|progress|schema|sheets|store|threads)|pipeline\.workers"
 )
 _EXCEPT = {"config.profile", "study.graph", "subgroups.embedding"}

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from .files import reserve, write_text
-from .keeping import replacing
+from .files import write_text
+from .output import replacing
 from .sheets import write_sheet
 
 TABLES_FOLDER = "tables"
@@ -201,13 +201,11 @@ class Table:
 
     def save(self, out: Path) -> "Table":
         """Write `tables/<stem>.csv`, `.md` and `.tex` under `out`."""
-        reserve(out, [TABLES_FOLDER])
-        stem = out / TABLES_FOLDER / self.stem
-        with replacing(stem.with_suffix(".csv"), out) as partial:
-            write_frame(partial, self.frame)
-        for suffix, text in ((".md", self.markdown()), (".tex", self.latex())):
-            with replacing(stem.with_suffix(suffix), out) as partial:
-                write_text(partial, text)
+        stem = f"{TABLES_FOLDER}/{self.stem}"
+        with replacing(out) as output:
+            write_frame(output.new(f"{stem}.csv"), self.frame)
+            write_text(output.new(f"{stem}.md"), self.markdown())
+            write_text(output.new(f"{stem}.tex"), self.latex())
         return self
 
 

@@ -5,6 +5,9 @@
 # %% auto #0
 __all__ = ['progress_to', 'is_supervised', 'speaks_on_stdout', 'is_quiet', 'say', 'progress', 'image_progress']
 
+# %% ../../nbs/lib/core/progress.ipynb #2967977d
+from .errors import printable
+
 # %% ../../nbs/lib/core/progress.ipynb #c2a6f2ef
 import os
 import sys
@@ -70,7 +73,7 @@ def say(message: str) -> None:
         for bar in list(_bars):  # tqdm.write would draw the hidden bars too
             if not bar.disable and bar.format_dict["elapsed"] > _DELAY:
                 bar.clear()
-        _stream().write(message + "\n")
+        _stream().write(printable(message, _stream()) + "\n")
         _stream().flush()
 
 # %% ../../nbs/lib/core/progress.ipynb #bd5d1e4d

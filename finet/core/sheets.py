@@ -41,8 +41,14 @@ def read_text(path: Path) -> str:
 _FORMULA = re.compile(r"'*[=+\-@\t\r ]")
 
 
+_NUMBER_FIRST = re.compile(r"[+-]\.?\d(?:[\w./ -]|\(\d+\))*")
+
+
 def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    is_formula = (
+        isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER_FIRST.fullmatch(cell)
+    )
+    return f"'{cell}" if is_formula else cell
 
 
 def _lines(rows: Iterable[Iterable[object]], separator: str = ",", ending: str = "\n") -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -225,7 +225,8 @@ class Store:
         with _noting_warnings(stage.title) as notes:
             facts = stage.build(self) or {}
         _write_manifest(stage, folder, facts, notes, time.monotonic() - started)
-        (folder / CHECKPOINT).unlink(missing_ok=True)
+        with suppress(FileNotFoundError, PermissionError):  # Windows, while --copy-to reads it
+            (folder / CHECKPOINT).unlink()
 
 # %% ../../nbs/lib/core/store.ipynb #12e155d6
 def finish_each(store: Store, stages: Iterable[Stage]) -> None:

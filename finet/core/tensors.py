@@ -44,7 +44,9 @@ def load_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
             header, names = file.metadata() or {}, file.keys()
-            tensors = {name: file.get_tensor(name) for name in names}
+            tensors = {
+                name: file.get_tensor(name).clone() for name in names
+            }  # so none maps the file
         version, intact = (
             int(header["finet"]),
             header["crc32"] == _checksum(tensors, header["info"]),

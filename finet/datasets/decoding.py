@@ -25,9 +25,10 @@ from .imageset import ImageSet
 class Decoder:
     """Decodes `images`, and notes in `damaged` what is wrong with each row that it could not."""
 
-    def __init__(self, images: ImageSet, least_side: int | None = None):
+    def __init__(self, images: ImageSet, least_side: int | None = None, abrupt: bool = False):
         self.images = images
         self.least_side = least_side  # to which a large JPEG file may be reduced
+        self.abrupt = abrupt  # the earlier rule for deep images
         self.damaged: dict[int, str] = {}
 
     def batches(
@@ -38,7 +39,7 @@ class Decoder:
 
         def decode(row: int) -> Any:
             try:
-                image = self.images.image(row, self.least_side)
+                image = self.images.image(row, self.least_side, self.abrupt)
             except FinetError as error:
                 self.damaged[row] = str(error)
                 return None

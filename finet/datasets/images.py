@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MAX_PIXELS', 'HAS_PAGES', 'JPEG_EXTENSIONS', 'EXTENSIONS', 'to_rgb', 'Square', 'image_formats', 'read_image',
-           'is_image', 'is_stretched']
+           'is_image', 'stretch_of']
 
 # %% ../../nbs/lib/datasets/images.ipynb #76bf223c
 import struct
@@ -45,13 +45,13 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF", "PPM")
 _ONE_LARGE_IMAGE = threading.Lock()  # at a time, however many cores decode
 
 # %% ../../nbs/lib/datasets/images.ipynb #bfbbdea9
-def to_rgb(image: Image.Image) -> Image.Image:
-    """`image` upright, opaque and in 8-bit RGB."""
+def to_rgb(image: Image.Image, abrupt: bool = False) -> Image.Image:
+    """`image` upright, opaque and in 8-bit RGB. `abrupt` is an earlier rule for deep images."""
     image.load()
     # ImageOps.exif_transpose rewrites all the tags, and fails on any that a camera mistyped.
     turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     if image.mode.startswith(("I", "F")):
-        image = to_8_bits(image)
+        image = to_8_bits(image, abrupt)
     if turn is not None:
         image = image.transpose(turn)
     if image.has_transparency_data:
@@ -97,7 +97,9 @@ def image_formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def _decoded(image: Image.Image, path: Path | str, least_side: int | None) -> Image.Image:
+def _decoded(
+    image: Image.Image, path: Path | str, least_side: int | None, abrupt: bool
+) -> Image.Image:
     pixels = image.width * image.height  # known from the header, before any decoding
     if pixels > MAX_PIXELS:
         raise Image.DecompressionBombError
@@ -107,14 +109,16 @@ def _decoded(image: Image.Image, path: Path | str, least_side: int | None) -> Im
     with _ONE_LARGE_IMAGE if pixels > MAX_PIXELS / 3 else nullcontext():
         if has_deep_colour(image):
             exif = image.info.get("exif") if image.format == "PNG" else None
-            image = with_lower_bytes(image, path)
+            image = with_lower_bytes(image, path, abrupt)
             image.info |= {"exif": exif} if exif else {}
-        image = to_rgb(image)
+        image = to_rgb(image, abrupt)
     image.info[HAS_PAGES] = has_pages
     return image
 
 
-def read_image(path: Path | str, least_side: int | None = None) -> Image.Image:
+def read_image(
+    path: Path | str, least_side: int | None = None, abrupt: bool = False
+) -> Image.Image:
     """Decode a file. One that is damaged, or has over `MAX_PIXELS` pixels, is refused by name.
 
     A JPEG file is much quicker to decode at a half, a quarter or an eighth of its size. That is
@@ -122,7 +126,7 @@ def read_image(path: Path | str, least_side: int | None = None) -> Image.Image:
     """
     try:
         with Image.open(path, formats=image_formats()) as image:
-            return _decoded(image, path, least_side)
+            return _decoded(image, path, least_side, abrupt)
     except Image.DecompressionBombError:
         raise FinetError(f"{path}: above the limit of {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
@@ -153,11 +157,11 @@ def is_image(path: Path | str) -> bool:
         return False
 
 
-def is_stretched(path: Path | str) -> bool:
-    """Whether the file is a deep image whose contrast `read_image` stretches."""
+def stretch_of(path: Path | str) -> str:
+    """How far `read_image` stretches the file's contrast. For most files this is an empty text."""
     try:
         with Image.open(path, formats=image_formats()) as image:
             is_deep = image.mode.startswith(("I", "F")) or has_deep_colour(image)
-        return is_deep and bool(read_image(path).info.get(STRETCHED))
+        return (is_deep and read_image(path).info.get(STRETCHED)) or ""
     except (OSError, ValueError, Image.DecompressionBombError):
-        return False
+        return ""

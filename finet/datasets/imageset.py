@@ -71,10 +71,10 @@ class ImageSet:
             return self.supplied.file(int(self.names[row]))
         return self.path(row) if self.pixels is None else None
 
-    def image(self, row: int, least_side: int | None = None) -> Image.Image:
+    def image(self, row: int, least_side: int | None = None, abrupt: bool = False) -> Image.Image:
         """Decode one image. A large JPEG file may come out as small as `least_side`."""
-        if least_side and not self.trim_bottom and (file := self.file(row)):
-            return read_image(file, least_side)
+        if (least_side or abrupt) and not self.trim_bottom and (file := self.file(row)):
+            return read_image(file, least_side, abrupt)
         if self.pixels is not None:
             return Image.fromarray(self.pixels[row]).convert("RGB")
         if self.supplied is not None:

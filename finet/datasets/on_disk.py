@@ -12,6 +12,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ from finet.datasets.folders import (
 )
 from .identity import content_of
 from .imageset import Dataset, ImageSet, check_present
-from .lists import Columns, NoLabels, Tagged, read_list
+from .lists import Columns, NoLabels, Tagged, parts_of_lines, read_list
 from .names import plain_text
 from .parts import METADATA, candidate_parts, look_like_parts, role_of
 
@@ -141,6 +142,9 @@ def locate_parts(path: Path, columns: Columns | None = None) -> tuple[Path, Path
         if others := [name for name in subfolders(path) if name not in tops]:
             message = f"Left out, as neither the training nor a test part of {path}"
             warnings.warn(f"{message}: {listing(others)}.", FinetWarning, 2)
+    if not candidates and train.suffix.lower() == ".csv" and train.is_file():
+        has_test = {"val", "test"} & set(parts_of_lines(train, columns or Columns()).values())
+        return train, train if has_test else None
     for part in candidates:
         if _has_labels(part, train, columns):
             return train, part
@@ -149,8 +153,10 @@ def locate_parts(path: Path, columns: Columns | None = None) -> tuple[Path, Path
 
 
 def read_own(train: Path, test: Path | None = None, columns: Columns | None = None) -> Dataset:
-    """A dataset from class folders or CSV lists."""
-    parts = [_read_part(path, columns) for path in (train, test) if path is not None]
+    """A dataset from class folders or CSV lists. One list may hold both parts."""
+    columns = columns or Columns()
+    wanted = [(train, columns.part or "train"), (test, "test")]
+    parts = [_read_part(path, replace(columns, part=part)) for path, part in wanted if path]
     classes = sorted({tag for tags in parts[0][1].values() for tag in tags})
     if unseen := sorted({tag for tags in parts[-1][1].values() for tag in tags} - set(classes)):
         raise FinetError(f"{test} has labels that {train} lacks: {listing(map(repr, unseen))}.")

@@ -5,6 +5,10 @@
 # %% auto #0
 __all__ = ['IMAGES', 'LABELS', 'INDEX', 'pack', 'Pack', 'fingerprint']
 
+# %% ../../nbs/lib/datasets/packed.ipynb #05112286
+from .deep import PARTLY
+from .images import stretch_of
+
 # %% ../../nbs/lib/datasets/packed.ipynb #3305ee32
 import errno
 import hashlib
@@ -20,7 +24,7 @@ from ..core.arrays import array_writer, open_array, save_array
 from ..core.files import digest, file_digest, read_json, write_json, write_text
 from ..core.progress import progress
 from .decoding import Decoder
-from .images import JPEG_EXTENSIONS, Square, is_stretched
+from .images import JPEG_EXTENSIONS, Square
 from .imageset import ImageSet
 
 IMAGES, LABELS, INDEX = "images.npy", "labels.npy", "index.json"
@@ -80,14 +84,15 @@ def fingerprint(images: ImageSet, memo: Path, limit: int | None = None) -> str:
     paths = [images.path(row) for row in range(len(images))]
     stats = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(os.stat, paths)]
     maybe_deep = [path for path in paths if not path.lower().endswith(JPEG_EXTENSIONS)]
-    note = memo / digest([description, stats, *([len(maybe_deep)] if maybe_deep else [])])
+    note = memo / digest([description, stats, *([len(maybe_deep), PARTLY] if maybe_deep else [])])
     known = note.read_text("latin-1").split() if note.exists() else []
     if len(known) == 2 and known[1] == digest(known[0]):
         return known[0]
     if limit is not None and sum(size for size, _, _ in stats) > limit:
         return note.name
     files = [file_digest(path) for path in progress(paths, "fingerprinting")]
-    stretched = ["stretched"] if any(map(is_stretched, maybe_deep)) else []
+    ways = set(map(stretch_of, maybe_deep)) - {""}
+    stretched = [PARTLY if PARTLY in ways else "stretched"] if ways else []
     content = digest([description, files, *stretched])
     if limit is None:
         write_text(note, f"{content} {digest(content)}\n")

@@ -96,15 +96,20 @@ def candidate_parts(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     sheets = [file for file in sorted(path.iterdir()) if file.suffix.lower() == ".csv"]
-    lists, tests = _by_role([file for file in sheets if not file.name.startswith(".")])
+    lists, tests = _by_role([file for file in sheets if not re.search(r"(?i)^\.|pred", file.name)])
     if lists and lists[0].stem.lower() == "train":
         return [lists[0], *tests]
     if folders := _listed_parts(path) or _folder_parts(path):
         return folders
     names = subfolders(path)
     roles = set(map(role_of, names))
-    if lists and ("train" in roles or len(names) < 2):
+    if lists and (len(names) < 2 or ("train" in roles and None not in roles)):
         return [_only(lists), *tests]
+    if lists and "train" in roles:
+        raise FinetError(
+            f"The classes in {path} could be its folders {listing(names, 4)}, or the labels in "
+            f"{lists[0].name}. Give that list in place of the folder, or move it elsewhere."
+        )
     if "train" in roles and None not in roles and len(roles) > 1:
         raise FinetError(
             f"{listing(names)} in {path} look like parts of a dataset, but hold no class folders. "

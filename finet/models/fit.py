@@ -22,8 +22,8 @@ import pandas as pd
 from ..core.arrays import take
 from ..core.devices import pick_device
 from ..core.errors import FinetError, FinetWarning
-from ..core.files import PRIVATE, reserve
-from ..core.keeping import EARLIER, is_edited, keep, replacing
+from ..core.files import PRIVATE
+from ..core.output import EARLIER, is_edited, replacing, reserve
 from ..core.progress import progress, say
 from ..core.sheets import write_table
 from ..datasets.lists import Columns
@@ -157,7 +157,7 @@ def _training_set(images: SplitImages) -> tuple[np.ndarray, ...]:
 def _check_current(split: Split) -> None:
     if changes := changes_since(split):
         raise FinetError(changes)
-    if is_edited(split.folder / CORRECTED, split.folder):
+    if is_edited(split.folder, CORRECTED):
         message = f"Your edits of {CORRECTED} are not used. To use them, split that list."
         warnings.warn(message, FinetWarning, 3)
 
@@ -225,19 +225,15 @@ def _key(split: Split) -> str | None:
 
 
 def _save(out: Path, fitted: Fitted, result: FitResult) -> None:
-    before = (out / CLASSIFIER).read_bytes() if (out / CLASSIFIER).exists() else None
-    fitted.save(out)
-    with replacing(out / ABOUT, out) as partial:
-        partial.write_text(_CONTENTS)
-    with replacing(out / CANDIDATES, out, is_result=True) as partial:
-        write_table(partial, result.candidates)
-    if result.scores:
-        result.scores.save(out)
-    elif before != (out / CLASSIFIER).read_bytes() and (out / PRIVATE / SUBGROUPS).exists():
-        for file in [out / SUBGROUPS, out / PLACED, *out.glob(f"{FIGURES}/subgroups.*")]:
-            if file.exists():
-                say(f"The earlier {file.name} is kept as {keep(file, out / EARLIER)}")
-                file.unlink()
+    with replacing(out) as output:
+        is_new = fitted.save(output)
+        output.new(ABOUT).write_text(_CONTENTS)
+        write_table(output.new(CANDIDATES, keep="always"), result.candidates)
+        if result.scores:
+            result.scores.save(out)
+        elif is_new and (out / PRIVATE / SUBGROUPS).exists():
+            for name in [SUBGROUPS, PLACED, f"{FIGURES}/subgroups.png", f"{FIGURES}/subgroups.pdf"]:
+                output.remove(name, keep="always")
 
 # %% ../../nbs/lib/models/fit.ipynb #cbe86d5d
 def fit_classifier(
@@ -299,7 +295,10 @@ def fit_classifier(
         table[["path", "copy_of"]] = table[["path", "copy_of"]].apply(_without_folders)
         scores = GroupScores(table, right)
     origin = Origin(
-        classes=stored.kept.classes, features=record.features, backbone_key=_key(stored)
+        classes=stored.kept.classes,
+        features=record.features,
+        backbone_key=_key(stored),
+        abrupt_stretch=record.is_migrated,
     )
     result = FitResult(choice.table, scores)
     _save(out, Fitted(choice.chosen, origin), result)

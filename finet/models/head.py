@@ -6,7 +6,6 @@
 __all__ = ['CLASSIFIER_FORMAT', 'Head', 'sum_by_class', 'Linear', 'fit_division', 'head_of', 'Origin', 'Fitted', 'load_fitted']
 
 # %% ../../nbs/lib/models/head.ipynb #23a2fcf4
-import filecmp
 import os
 import shutil
 import warnings
@@ -23,8 +22,8 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
 from ..core.errors import FinetError
-from ..core.files import Damaged, TooNew, atomic, reserve
-from ..core.keeping import EARLIER, replacing
+from ..core.files import Damaged, TooNew
+from ..core.output import EARLIER, Output
 from ..core.schema import Schema
 from ..core.tensors import load_tensors, save_tensors
 from ..nets.architectures import Factory
@@ -101,19 +100,16 @@ class Origin(Schema):
     classes: list[str]
     features: Precomputed | Backbone = Precomputed()
     backbone_key: str | None = None
+    abrupt_stretch: bool = False  # for features of an earlier release
 
 
-def _copy_of(place: str | None, out: Path, key: str | None) -> str | None:
-    """Copy a backbone's file or folder into `out`, and return its place there."""
+def _copy_of(place: str | None, output: Output, key: str | None) -> str | None:
+    """Copy a backbone's file or folder into the output, and return its place there."""
     if not (place and os.path.isabs(place)):
         return place
     source, folder = Path(place), f"backbone-{key}"[:17]
-    reserve(out, [folder])
     for file in model_files(place) if source.is_dir() else [source]:
-        copy = out / folder / file.relative_to(source.parent)
-        if not (copy.exists() and filecmp.cmp(file, copy, shallow=False)):
-            with atomic(copy) as partial:
-                shutil.copyfile(file, partial)
+        shutil.copyfile(file, output.new(f"{folder}/{file.relative_to(source.parent).as_posix()}"))
     return f"./{folder}/{source.name}"
 
 
@@ -137,24 +133,24 @@ class Fitted:
         if not backbone.has_key(self.origin.backbone_key, self.former_place):
             fault = f"The weights of {backbone.title} have changed, or the code that runs them"
             raise FinetError(f"{fault}. Split and fit again.")
+        backbone.abrupt_stretch = self.origin.abrupt_stretch
         return backbone
 
-    def save(self, out: Path) -> None:
-        """Write it into the folder `out`. Another classifier that is there is kept."""
-        reserve(out, [CLASSIFIER])
+    def save(self, output: Output) -> bool:
+        """Write it, and return whether it is new. Another classifier that is there is kept."""
         features: Precomputed | Backbone = Precomputed()
         if isinstance(self.origin.features, Backbone):
             features, key = with_run_weights(self.origin.features), self.origin.backbone_key
             name, weights = (
-                _copy_of(place, out, key) for place in (features.name, features.weights)
+                _copy_of(place, output, key) for place in (features.name, features.weights)
             )
             features = features.changed(name=name, weights=weights)
         origin = self.origin.changed(features=features).model_dump()
         info = {"format": CLASSIFIER_FORMAT, "parents": self.head.parents, **origin}
         tensors = {"weight": self.head.weight, "bias": self.head.bias}
-        if not _holds(out / CLASSIFIER, tensors, info):
-            with replacing(out / CLASSIFIER, out, is_result=True) as partial:
-                save_tensors(partial, tensors, info)
+        if is_new := not _holds(output.out / CLASSIFIER, tensors, info):
+            save_tensors(output.new(CLASSIFIER, keep="always"), tensors, info)
+        return is_new
 
 
 def _holds(file: Path, tensors: Mapping[str, Tensor], info: dict[str, Any]) -> bool:
@@ -173,7 +169,8 @@ def load_fitted(file: Path) -> Fitted:
     if version > CLASSIFIER_FORMAT:
         raise TooNew(f"{file} is from a later release. Upgrade finet.")
     if version == 1:
-        info["features"], _ = old_features(info["features"]), info.pop("split", None)
+        info |= {"features": old_features(info["features"]), "abrupt_stretch": True}
+        info.pop("split", None)
     origin = Origin.parse(info, str(file))
     head = Head(tensors["weight"], tensors["bias"], parents, len(origin.classes))
     if not isinstance(then_there := origin.features, Backbone):

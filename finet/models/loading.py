@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from ..core.edits import edits_in
 from ..core.errors import FinetError
+from ..core.output import finish_switch
 from ..datasets.images import read_image, to_rgb
 from .head import Fitted, load_fitted, sum_by_class
 from ..nets.architectures import OWN, Architecture, Factory, square_for
@@ -39,10 +40,14 @@ class Preprocess:
 
     architecture: Architecture
     exact: bool = True
+    abrupt_stretch: bool = False
 
     def __call__(self, image: Image.Image | Path | str) -> Tensor:
         side = least_side(self.architecture, self.exact)
-        rgb = to_rgb(image) if isinstance(image, Image.Image) else read_image(image, side)
+        if isinstance(image, Image.Image):
+            rgb = to_rgb(image, self.abrupt_stretch)
+        else:
+            rgb = read_image(image, side, self.abrupt_stretch)
         pixels = torch.tensor(square_for(self.architecture)(rgb))
         crops = centre_crops(pixels[None], self.architecture.crop)
         return normalise(crops, self.architecture)[0].contiguous()
@@ -174,6 +179,7 @@ class _Logarithm(nn.Module):
 
 def fitted_in(model: Path, method: str | None) -> Fitted | None:
     """What `finet fit` left in the folder `model`, or None if that is a trained run."""
+    finish_switch(model)
     if (model / MODELS).exists():
         return None
     file = model if model.is_file() else model / CLASSIFIER
@@ -190,7 +196,8 @@ def _on_backbone(fitted: Fitted, network: Factory | None) -> Classifier:
     if (backbone := fitted.backbone(network)) is None:
         raise FinetError("A classifier of precomputed features has no network that takes images.")
     whole, classes = nn.Sequential(backbone.model, fitted.head, _Logarithm()), fitted.origin.classes
-    return Classifier(whole, Preprocess(backbone.architecture, backbone.exact), classes, classes)
+    preprocess = Preprocess(backbone.architecture, backbone.exact, backbone.abrupt_stretch)
+    return Classifier(whole, preprocess, classes, classes)
 
 # %% ../../nbs/lib/models/loading.ipynb #492a3177
 def load_classifier(

@@ -21,6 +21,8 @@ from numpy.lib import format as npy
 from ..core.devices import pick_device
 from ..core.errors import FinetError
 from ..core.files import FORMAT, atomic
+from ..core.output import replace_file
+from ..core.sheets import table_bytes
 from ..datasets.lists import Columns
 from ..datasets.supplied import is_path
 from .head import Head
@@ -31,7 +33,7 @@ from ..pipeline.features import FEATURES
 from ..results.model_list import MODELS, load_backbone
 from ..split_folder.cache import CACHE, contents_of, open_cache
 from ..split_folder.folder import read_record
-from ..subgroups.assign import check_table_output, write_table_output
+from ..subgroups.assign import check_table_output
 from finet.subgroups.embedding import (
     Embedding,
     backbone_of,
@@ -106,7 +108,7 @@ def predict_images(
     table = pd.DataFrame(best, columns=["prediction", "confidence"])
     table.insert(0, "path", listed.rows(embedding.usable).names)
     if out:
-        write_table_output(out, table)
+        replace_file(out, table_bytes(table))
     return table
 
 # %% ../../nbs/lib/models/predict.ipynb #893ff9f4

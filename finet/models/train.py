@@ -17,9 +17,9 @@ from torch import nn
 
 from ..config.reading import is_pretrained
 from ..core.errors import FinetError, FinetWarning, counted, unknown
-from ..core.files import PRIVATE, check_outside, reserve
+from ..core.files import PRIVATE
 from ..core.hardware import describe_device
-from ..core.keeping import keep_if_edited, replacing
+from ..core.output import check_outside, replacing, reserve
 from ..core.progress import say
 from ..core.sheets import write_table
 from ..datasets.imageset import Dataset
@@ -101,7 +101,7 @@ def _read_parts(images: Any, test: Any, columns: Columns, out: Path) -> Dataset:
     if test is not None:
         whole, part = locate_parts(Path(test).expanduser().absolute(), columns)
         validation = part or whole
-    if validation:
+    if validation and validation != train:
         say(f"The training part is {train.name}, and the validation part {validation.name}.")
     dataset = read_own(train, validation, columns)
     check_outside(out, image_folders(path, dataset.train))
@@ -143,18 +143,18 @@ def _tables_in(out: Path) -> list[str]:
 
 def _say_if_it_helped(study: Study, dataset: Dataset, sheet: Path | None) -> str:
     if not dataset.test:
-        for name in _tables_in(study.out):
-            if (study.out / PRIVATE / name).exists():
-                keep_if_edited(study.out / name, study.out)
-                (study.out / name).unlink(missing_ok=True)  # of an earlier training
+        with replacing(study.out) as output:
+            for name in _tables_in(study.out):
+                if (study.out / PRIVATE / name).exists():  # of an earlier training
+                    output.remove(name, keep="always")
         return "To see whether training helped, add --test IMAGES or --hold-out."
     own = GroupScores(validation_groups(study, dataset, sheet), own_right_answers(study))
     groups = own.images[own.is_counted]
     right = {name: hits[own.is_counted] for name, hits in right_answers(study).items()}
     tables = {VALIDATION: accuracy_table(right, groups), SUBGROUPS: own.as_saved()}
-    for name in _tables_in(study.out):
-        with replacing(study.out / name, study.out) as partial:
-            write_table(partial, tables[name])
+    with replacing(study.out) as output:
+        for name in _tables_in(study.out):
+            write_table(output.new(name, keep="always"), tables[name])
     heading = "The networks' own predictions, as `finet predict` gives them:"
     return f"{answer(right, groups)}\n\n{heading}\n{own}"
 

@@ -9,13 +9,16 @@ import os
 import warnings
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import BeforeValidator, FiniteFloat, PositiveFloat
 
 from ..core.edits import check_unchanged, edits_in
 from ..core.errors import FinetError, FinetWarning
 from ..core.files import digest, file_digest
 from ..core.lazy import torch
+from ..core.progress import say
 from ..core.schema import Schema
 from finet.nets.architectures import (
     BUILT_IN,
@@ -29,9 +32,20 @@ from finet.nets.architectures import (
 from .preprocessing import folder_checksums, lacks_processor, zoo_preprocessing
 
 # %% auto #0
-__all__ = ['Backbone', 'published_architecture', 'Encoder', 'least_side', 'LoadedBackbone']
+__all__ = ['Mean', 'Deviation', 'Backbone', 'published_architecture', 'Encoder', 'least_side', 'LoadedBackbone']
 
 # %% ../../nbs/lib/nets/backbone.ipynb #4af6923e
+def _for_each_channel(value: Any) -> Any:
+    numbers = value.strip("[]()").split(",") if isinstance(value, str) else np.ravel(value).tolist()
+    return numbers * 3 if len(numbers) == 1 else numbers
+
+
+Mean = Annotated[tuple[FiniteFloat, FiniteFloat, FiniteFloat], BeforeValidator(_for_each_channel)]
+Deviation = Annotated[
+    tuple[PositiveFloat, PositiveFloat, PositiveFloat], BeforeValidator(_for_each_channel)
+]
+
+
 class Backbone(Schema):
     """A network's name or place, any `weights` of the user's, and how it is given its images."""
 
@@ -41,6 +55,8 @@ class Backbone(Schema):
     layer: str = PENULTIMATE
     whole_image: bool = False
     exact: bool = True
+    mean: Mean | None = None  # of the pixels, from 0 to 1, in place of the network's usual one
+    std: Deviation | None = None
 
 # %% ../../nbs/lib/nets/backbone.ipynb #f1d29beb
 def published_architecture(
@@ -56,6 +72,8 @@ def published_architecture(
 # %% ../../nbs/lib/nets/backbone.ipynb #71564a45
 class Encoder:
     """Runs a `model` on images, which it prepares as `architecture` says."""
+
+    abrupt_stretch = False  # whether deep images are scaled as for the features of earlier releases
 
     def __init__(
         self, model: torch.nn.Module, architecture: Architecture, title: str, exact: bool = True
@@ -122,7 +140,10 @@ class LoadedBackbone(Encoder):
             raise FinetError(f"`network` is for a finet run, and {self.title} is none.")
         if backbone.weights and self.finets_own:
             raise FinetError(f"{self.title} has its own weights, so --weights does not apply.")
-        self.architecture = self._architecture(known)
+        normalisation = backbone.model_dump(include={"mean", "std"}, exclude_none=True)
+        if normalisation and self.finets_own:
+            raise FinetError(f"{self.title} keeps its own mean and std, so leave those out.")
+        self.architecture = self._architecture(known).changed(**normalisation)
         if backbone.whole_image:
             self.architecture = self.architecture.changed(border=True, size=self.architecture.crop)
 
@@ -149,7 +170,15 @@ class LoadedBackbone(Encoder):
 
         if self.finets_own:
             return self._stored()[0]
-        return published_network(self.architecture, self.weights)
+        network, steps = published_network(self.architecture, self.weights), self.architecture
+        if self.weights:
+            mean, std = (",".join(f"{n:.4g}" for n in each) for each in (steps.mean, steps.std))
+            say(
+                f"Its images are resized to {steps.size} pixels, cropped to {steps.crop}, and "
+                f"normalised with mean {mean} and std {std}. If it was trained otherwise, "
+                "set the parameters image_size, mean and std."
+            )
+        return network
 
     @cached_property
     def model(self) -> torch.nn.Module:  # type: ignore[override]

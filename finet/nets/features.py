@@ -106,7 +106,7 @@ class Features(nn.Module):
     def output(self, images: Tensor) -> Tensor:
         """What the layer gives, in its own shape."""
         output = self._hooked_output(images) if self.hooked else self.body(images)
-        if not isinstance(output, Tensor) or len(output) != len(images):
+        if not isinstance(output, Tensor) or output.shape[:1] != images.shape[:1]:
             raise FinetError(
                 f"The layer {self.layer!r} does not give one array for each image. Name another."
             )

@@ -5,6 +5,9 @@
 # %% auto #0
 __all__ = ['Images', 'Batches', 'READERS', 'stream', 'fits_on', 'feed', 'batch_outputs']
 
+# %% ../../nbs/lib/nets/feeding.ipynb #d8f5aaac
+from ..core.devices import release_memory
+
 # %% ../../nbs/lib/nets/feeding.ipynb #80b2d0de
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -94,6 +97,7 @@ def _copied_whole(images: Images, device: torch.device) -> Tensor | None:
 def feed(images: Images, batches: Iterable[np.ndarray], device: torch.device) -> Batches:
     """As `stream`, but from a copy on the GPU if there is room for one."""
     waiting = iter(batches)
+    release_memory(device)  # so that what is taken after one step is what a step needs
     yield from stream(images, islice(waiting, 1), device)
     whole = _copied_whole(images, device)
     if whole is None:

@@ -34,7 +34,9 @@ class Pooled(nn.Module):
         options: dict[str, Any] = dict(self.options)
         if self.is_mae:
             patches = (images.shape[-1] // self.model.config.patch_size) ** 2
-            options["noise"] = torch.arange(patches, device=images.device).expand(len(images), -1)
+            options["noise"] = torch.arange(patches, device=images.device).expand(
+                images.shape[0], -1
+            )
         output = self.model(pixel_values=images, **options)
         if self.pooling == "class" and "cls_token_value" in output:  # CvT keeps it apart
             return output.cls_token_value.flatten(1)

@@ -6,6 +6,7 @@
 __all__ = ['Job']
 
 # %% ../../nbs/lib/nets/jobs.ipynb #a38abd83
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +55,8 @@ class Job(Schema):
             network.train()
         if self.curve:
             rows = [[epoch.get(column) for column in _CURVE_COLUMNS] for epoch in curve]
-            write_sheet(self.curve, _CURVE_COLUMNS, rows)
+            with suppress(PermissionError):  # Windows, while a spreadsheet has it open
+                write_sheet(self.curve, _CURVE_COLUMNS, rows)
 
     def run(self, device: torch.device, own: OwnCode | None = None) -> None:
         """Train in this process."""
@@ -84,7 +86,7 @@ class Job(Schema):
         )
         curve = training.run(network, RowFiles(*self.images), labels, device)
         if rank == 0:
-            short_type = mixed_precision(device, self.recipe.bfloat16)
+            short_type = mixed_precision(device, self.recipe)
             record = environment(device) | {
                 "precision": str(short_type or torch.float32).removeprefix("torch."),
                 "threads": torch.get_num_threads(),

@@ -79,7 +79,8 @@ def _join(job_file: Path, checksum: str, wanted: str) -> None:
     try:
         job, own = _read_job(job_file, checksum)
         device = _local_device(wanted)
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        has_nccl = device.type == "cuda" and distributed.is_nccl_available()  # not on Windows
+        distributed.init_process_group("nccl" if has_nccl else "gloo")
         job.run(device, own)
     except FinetError as error:
         write_text(_message_file(job_file), str(error))

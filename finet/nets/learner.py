@@ -24,9 +24,16 @@ from .custom_parts import Loss
 from .recipe import Recipe
 
 # %% ../../nbs/lib/nets/learner.ipynb #cb2228e0
-def mixed_precision(device: torch.device, on_cpu: bool = False) -> torch.dtype | None:
+def mixed_precision(device: torch.device, recipe: Recipe | None = None) -> torch.dtype | None:
     """The short type that training uses on `device`, or None for plain float32."""
-    if device.type == "cpu" and on_cpu and torch.cpu._is_avx512_bf16_supported():
+    if recipe and recipe.precision == "float32":
+        return None
+    if (
+        device.type == "cpu"
+        and recipe
+        and recipe.bfloat16
+        and torch.cpu._is_avx512_bf16_supported()
+    ):
         return torch.bfloat16
     if device.type != "cuda":
         return None
@@ -85,7 +92,7 @@ class _SavedBuffers:
         self.saved = self._values() if self.buffers else torch.empty(0)
 
     def _values(self) -> Tensor:
-        return nn.utils.parameters_to_vector(self.buffers)
+        return torch.cat([buffer.reshape(-1) for buffer in self.buffers])
 
     def put_back(self, condition: Tensor) -> None:
         """Restore the buffers if `condition` is true, without waiting to learn whether it is."""
@@ -135,7 +142,7 @@ class Learner:
         self.network = network.to(device, memory_format=memory_format).train()  # type: ignore[call-overload]
         self.device = device
         self.memory_format = memory_format
-        self.short_type = mixed_precision(device, recipe.bfloat16)
+        self.short_type = mixed_precision(device, recipe)
         # torch's own first scale, 2**16, overflows and so wastes the first few steps.
         self.scaler = torch.amp.GradScaler(
             init_scale=2**12, enabled=self.short_type == torch.float16

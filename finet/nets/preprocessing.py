@@ -7,6 +7,9 @@ __all__ = ['TORCHVISION', 'library_of', 'names_weights', 'loading_from_hub', 'pr
            'hub_preprocessing', 'timm_config', 'torchvision_weights', 'zoo_preprocessing', 'model_files',
            'folder_checksums']
 
+# %% ../../nbs/lib/nets/preprocessing.ipynb #64d5a52e
+import re
+
 # %% ../../nbs/lib/nets/preprocessing.ipynb #c2b82991
 import warnings
 from collections.abc import Iterator
@@ -33,7 +36,7 @@ def library_of(name: str) -> str:
 
 def names_weights(name: str) -> bool:
     """Whether the name stands for published weights, and not only for an architecture."""
-    return "." in name or ("/" in name and not name.startswith(TORCHVISION))
+    return bool(re.search(r"[./\\]", name)) and not name.startswith(TORCHVISION)
 
 # %% ../../nbs/lib/nets/preprocessing.ipynb #7c5f2f46
 @contextmanager

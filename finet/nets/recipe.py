@@ -35,7 +35,8 @@ class Recipe(Schema):
     colour_jitter: Annotated[float, Field(ge=0, le=1)] = 0.0
     quarter_turns: bool = False  # turn each image at random, and learn the turn with the label
     balanced: bool = False  # draw every label equally often
-    bfloat16: bool = False  # on a CPU that has it; a CUDA GPU always uses mixed precision
+    bfloat16: bool = False  # on a CPU that has it
+    precision: Literal["auto", "float32"] = "auto"  # which on a CUDA GPU is mixed precision
 
     @property
     def turns(self) -> int:

@@ -5,6 +5,9 @@
 # %% auto #0
 __all__ = ['Curve', 'seeded', 'process_place', 'Training']
 
+# %% ../../nbs/lib/nets/training.ipynb #8db2399f
+from contextlib import suppress
+
 # %% ../../nbs/lib/nets/training.ipynb #4c3178f1
 import math
 import random
@@ -150,10 +153,12 @@ class Training:
             labels = 4 * labels + turns
         return normalise(crops, self.architecture), send(labels.astype(np.int64), device)
 
-    def _diverged(self, step: int) -> FinetError:
-        return FinetError(
-            f"The loss became NaN by step {step} of {self.title}. Lower learning_rate."
-        )
+    def _diverged(self, step: int, learner: Learner) -> FinetError:
+        remedy = "Lower learning_rate"
+        if learner.short_type:
+            short = str(learner.short_type).removeprefix("torch.")
+            remedy += f", or set precision to float32 in case {short} is too coarse"
+        return FinetError(f"The loss became NaN by step {step} of {self.title}. {remedy}.")
 
     def run(
         self, network: nn.Module, images: Images, labels: np.ndarray, device: torch.device
@@ -187,16 +192,17 @@ class Training:
                 if ends_epoch or due or position.step % 50 == 1:  # only here do we wait for a GPU
                     loss = (position.means(per_epoch) or [0.0])[0]
                     if not math.isfinite(loss) or overflows >= min(_MOST_OVERFLOWS, total):
-                        raise self._diverged(position.step)
+                        raise self._diverged(position.step, learner)
                     bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
                 if ends_epoch:
                     position.end_epoch(per_epoch, self.after_epoch)
                 if due:
                     if self.checkpoint:
-                        save_checkpoint(learner, self.checkpoint, position.stored())
+                        with suppress(PermissionError):  # Windows, while --copy-to reads the last
+                            save_checkpoint(learner, self.checkpoint, position.stored())
                     saved_at = time.monotonic()
 
         if not all(weights.isfinite().all() for weights in network.parameters()):
-            raise self._diverged(total)
+            raise self._diverged(total, learner)
         network.eval()
         return position.curve

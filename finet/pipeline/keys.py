@@ -37,6 +37,7 @@ LEFT_OUT: dict[str, dict[str, Any]] = {
         "quarter_turns": False,
         "balanced": False,
         "bfloat16": False,
+        "precision": "auto",
     },
     "Square": {"interpolation": "bicubic", "border": None},
     "Bucbam": {"finer_classes": None},

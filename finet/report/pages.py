@@ -13,7 +13,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..core.files import SHIPPED, write_text
-from ..core.keeping import replacing
+from ..core.output import replacing
 
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
 
@@ -38,6 +38,6 @@ def render_page(template: str, **values: Any) -> str:
 
 def write_page(path: Path, template: str, **values: Any) -> Path:
     """Fill a template, and write it at the top of an output folder."""
-    with replacing(path, path.parent) as partial:
-        write_text(partial, render_page(template, **values))
+    with replacing(path.parent) as output:
+        write_text(output.new(path.name), render_page(template, **values))
     return path

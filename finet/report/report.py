@@ -5,6 +5,9 @@
 # %% auto #0
 __all__ = ['REPORT_FILES', 'claims_table', 'agreement_text', 'write_report', 'headline']
 
+# %% ../../nbs/lib/report/report.ipynb #f70061a8
+from ..core.output import Output
+
 # %% ../../nbs/lib/report/report.ipynb #aa8117ab
 import json
 from pathlib import Path
@@ -16,9 +19,9 @@ from markupsafe import Markup
 from PIL import Image
 
 from ..config.profile import TABLES
-from ..core.files import Damaged, read_json, reserve, write_text
+from ..core.files import Damaged, read_json, write_text
 from ..core.formats import TABLES_FOLDER, Panel, Table, panel_html, write_frame
-from ..core.keeping import replacing
+from ..core.output import replacing, reserve
 from ..methods.names import ROWS, row_label
 from .answers import MAIN_QUESTIONS, answers, main_answers, shipped_beside
 from .ceiling import ceiling_figure, ceiling_table, has_ceiling
@@ -171,7 +174,7 @@ def _belongs(path: Path, results: Results, out: Path) -> bool:
     return stamp is None and _lies_in(results, out)
 
 
-def _figures(results: Results, out: Path) -> list[dict[str, Any]]:
+def _figures(results: Results, output: Output) -> list[dict[str, Any]]:
     """Draw the figures of the scores, and gather them with this run's figures of images."""
     pictures = [
         cluster_statistics_figure(results.run["clusters"]),
@@ -182,11 +185,11 @@ def _figures(results: Results, out: Path) -> list[dict[str, Any]]:
         pictures += [draw(results) for draw in (*of_scores, replication_figure)]
     if has_ceiling(results):
         pictures.append(ceiling_figure(results))
-    drawn = {picture.save(out).stem for picture in pictures}
+    drawn = {picture.save(output.out).stem for picture in pictures}
     figures = []
     for stem, caption in _CAPTIONS.items():
-        path = out / FIGURES / f"{stem}.png"
-        if stem in drawn or _belongs(path, results, out):
+        path = output.newest(f"{FIGURES}/{stem}.png")
+        if stem in drawn or _belongs(path, results, output.out):
             uri = data_uri(path.read_bytes(), "png")
             figures.append({"stem": stem, "title": _TITLES[stem], "caption": caption, "uri": uri})
     return figures
@@ -247,13 +250,12 @@ def agreement_text(found: Agreement) -> str:
     )
 
 
-def _save_agreement(results: Results, out: Path) -> dict[str, Any] | None:
+def _save_agreement(results: Results, output: Output) -> dict[str, Any] | None:
     found = agreement(results)
     if found is None:
         return None
-    with replacing(out / AGREEMENT, out) as partial:
-        rows = found.rows.round(4).astype(object)
-        write_frame(partial, rows.where(rows.notna(), None))
+    rows = found.rows.round(4).astype(object)
+    write_frame(output.new(AGREEMENT), rows.where(rows.notna(), None))
     table = Markup(panel_html(_agreement_panel(found.rows)))
     return {"verdict": found.verdict, "notes": [_TOLERANCE, *found.notes], "table": table}
 
@@ -275,30 +277,16 @@ def _tables(results: Results) -> list[Table]:
     return [*tables, ceiling_table(results)] if has_ceiling(results) else tables
 
 # %% ../../nbs/lib/report/report.ipynb #0bc55479
-def write_report(results: Results, out: Path | str) -> Path:
-    """Write the tables, figures, verdicts and `report.html` of a study.
-
-    Args:
-        results (Results): The scores to report.
-        out (str or Path): The folder to write to. If it holds another run, all of that first moves
-            into `variants/`.
-
-    Returns:
-        Path: The file `report.html`.
-    """
-    out, scored = Path(out).expanduser(), not results.scores.empty
-    reserve(out, REPORT_FILES)
-    _make_room(results, out)
+def _draw_report(results: Results, output: Output) -> Path:
+    out, scored = output.out, not results.scores.empty
     tables = [table.save(out) for table in _tables(results)]
     if scored:
-        with replacing(out / TABLES_FOLDER / "rows.tex", out) as partial:
-            write_text(partial, results.latex())
+        write_text(output.new(f"{TABLES_FOLDER}/rows.tex"), results.latex())
     parts = comparisons(results)
     claims = judge(parts)
-    for name, frame in ((_CLAIMS, claims), (_COMPARISONS, parts)):
-        with replacing(out / name, out) as partial:
-            write_frame(partial, frame)
-    figures = _figures(results, out)
+    write_frame(output.new(_CLAIMS), claims)
+    write_frame(output.new(_COMPARISONS), parts)
+    figures = _figures(results, output)
     shown = {figure["stem"] for figure in figures}
     return write_page(
         out / REPORT,
@@ -310,7 +298,7 @@ def write_report(results: Results, out: Path | str) -> Path:
         warnings=results.run["warnings"],
         departures=_departures(results),
         commit=results.run.get("code", {}).get("commit"),
-        agreement=_save_agreement(results, out),
+        agreement=_save_agreement(results, output),
         untested=UNTESTED,
         scored=scored,
         opening=_opening(results),
@@ -322,6 +310,24 @@ def write_report(results: Results, out: Path | str) -> Path:
         settings=json.dumps(results.run["profile"], indent=2, ensure_ascii=False),
         **_details(results, parts),
     )
+
+
+def write_report(results: Results, out: Path | str) -> Path:
+    """Write the tables, figures, verdicts and `report.html` of a study.
+
+    Args:
+        results (Results): The scores to report.
+        out (str or Path): The folder to write to. If it holds another run, all of that first moves
+            into `variants/`.
+
+    Returns:
+        Path: The file `report.html`.
+    """
+    out = Path(out).expanduser()
+    with replacing(out) as output:
+        reserve(out, REPORT_FILES)
+        _make_room(results, out)
+        return _draw_report(results, output)
 
 # %% ../../nbs/lib/report/report.ipynb #073c9444
 def _short_table(results: Results) -> str:

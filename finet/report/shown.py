@@ -5,6 +5,9 @@
 # %% auto #0
 __all__ = ['HIERARCHY', 'ShownClasses']
 
+# %% ../../nbs/lib/report/shown.ipynb #cf3863a6
+from ..core.output import replacing
+
 # %% ../../nbs/lib/report/shown.ipynb #08d1d2fb
 from dataclasses import dataclass
 from typing import Self
@@ -12,7 +15,6 @@ from typing import Self
 import numpy as np
 
 from ..core.errors import Unavailable
-from ..core.files import reserve
 from ..datasets.hierarchy import Hierarchy
 from ..datasets.packed import Pack
 from ..methods.groups import hierarchy
@@ -79,5 +81,6 @@ class ShownClasses:
 
     def save_hierarchy(self) -> None:
         """Write that hierarchy into the study's folder."""
-        reserve(self.study.out, [HIERARCHY])
-        self.hierarchy().save(self.study.out / HIERARCHY)
+        hierarchy = self.hierarchy()
+        with replacing(self.study.out) as output:
+            hierarchy.save(output.new(HIERARCHY))

@@ -17,8 +17,7 @@ from matplotlib import font_manager, rc_context
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 
-from ..core.files import reserve
-from ..core.keeping import replacing
+from ..core.output import replacing
 
 FIGURES = "figures"  # in an output folder
 STAMP = "Source"  # the field of a PNG file that says which run drew it
@@ -105,12 +104,11 @@ class Picture:
 
     def save(self, out: Path, stamp: str = "") -> "Picture":
         """Write `figures/<stem>.png` and `.pdf` under `out`. `stamp` says which run it is of."""
-        reserve(out, [FIGURES])
-        for suffix, metadata in (("png", {STAMP: stamp}), ("pdf", {"CreationDate": None})):
-            path = out / FIGURES / f"{self.stem}.{suffix}"
-            with rc_context(_style()), replacing(path, out) as partial:
-                self.figure.savefig(partial, format=suffix, dpi=220, metadata=metadata)
-            self.figure.set_layout_engine("none")  # laid out once is enough
+        with rc_context(_style()), replacing(out) as output:
+            for suffix, metadata in (("png", {STAMP: stamp}), ("pdf", {"CreationDate": None})):
+                file = output.new(f"{FIGURES}/{self.stem}.{suffix}")
+                self.figure.savefig(file, format=suffix, dpi=220, metadata=metadata)
+                self.figure.set_layout_engine("none")  # laid out once is enough
         return self
 
 

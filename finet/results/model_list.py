@@ -7,6 +7,7 @@ __all__ = ['MODELS', 'VARIANTS', 'ModelEntry', 'add_models', 'take_over_models',
            'with_run_weights']
 
 # %% ../../nbs/lib/results/model_list.ipynb #14945e9d
+from ..core.output import replacing
 from ..nets.architectures import Architecture, Factory
 from ..nets.backbone import Backbone, LoadedBackbone
 
@@ -17,10 +18,9 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from ..core.errors import FinetError, listing
-from ..core.files import PRIVATE, Damaged, read_json, reserve, write_json
+from ..core.files import Damaged, read_json, write_json
+from ..core.output import reserve
 from ..core.store import STAGES
 from ..methods.names import FINER_FAMILIES, MethodName
 from ..nets.architectures import WEIGHTS
@@ -66,7 +66,7 @@ def _read(run: Path) -> tuple[list[ModelEntry], dict[str, Any]]:
 def add_models(run: Path, entries: Iterable[ModelEntry], outputs: Mapping[str, Any]) -> None:
     """Record `entries`, and for each network's key the names of its `outputs`."""
     reserve(run, [MODELS])
-    with FileLock(run / PRIVATE / "models.lock"):
+    with replacing(run):
         try:
             old_entries, old_outputs = _read(run)
         except (FileNotFoundError, Damaged):

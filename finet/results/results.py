@@ -5,6 +5,10 @@
 # %% auto #0
 __all__ = ['Results']
 
+# %% ../../nbs/lib/results/results.ipynb #a6ab1d81
+from ..core.output import replacing
+from .runs import reserve_results
+
 # %% ../../nbs/lib/results/results.ipynb #48827142
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -177,8 +181,10 @@ class Results(_Scores):
     def save(self, folder: Path | str) -> None:
         """Write the four files from which `load` restores it. Another run there is kept."""
         folder, replicates = Path(folder).expanduser(), self.replicates_of(self.scores)
-        make_room(folder, signature_of(self.scores, self.run))
-        save_results(folder, self.scores, replicates, self.run)
+        with replacing(folder):
+            reserve_results(folder)
+            make_room(folder, signature_of(self.scores, self.run))
+            save_results(folder, self.scores, replicates, self.run)
 
     @classmethod
     def load(cls, source: Path | str) -> Self:

@@ -5,6 +5,9 @@
 # %% auto #0
 __all__ = ['KEYS', 'COLUMNS', 'RUN', 'REPORT', 'RESULT_FILES', 'save_results', 'load_results']
 
+# %% ../../nbs/lib/results/storage.ipynb #6ab9f69f
+from ..core.output import finish_switch
+
 # %% ../../nbs/lib/results/storage.ipynb #6a7f39e7
 from pathlib import Path
 from typing import Any
@@ -15,7 +18,7 @@ import pandas as pd
 from ..core.arrays import save_array
 from ..core.errors import FinetError
 from ..core.files import SHIPPED, Damaged, digest, read_json, write_json
-from ..core.keeping import replacing
+from ..core.output import replacing
 from ..core.sheets import read_sheet, write_sheet
 from ..transfer.scores import REPLICATES_FILE
 
@@ -37,16 +40,18 @@ def save_results(
     """Write the four files."""
     rounded = scores.round({"score": 4, "class_mean": 4, "validation": 4})
     cells = rounded.astype(object).where(rounded.notna(), None)
-    for name, columns in _SHEETS.items():
-        with replacing(folder / name, folder) as partial:
-            write_sheet(partial, KEYS + columns, cells[KEYS + columns].to_numpy())
-    save_array(folder / REPLICATES_FILE, (100 * replicates).round().astype(np.uint16))
-    write_json(folder / RUN, run | {"rows": _order(scores)})
+    with replacing(folder) as output:
+        for name, columns in _SHEETS.items():
+            write_sheet(output.new(name), KEYS + columns, cells[KEYS + columns].to_numpy())
+        save_array(output.new(REPLICATES_FILE), (100 * replicates).round().astype(np.uint16))
+        write_json(output.new(RUN, keep="never"), run | {"rows": _order(scores)})
 
 
 def _locate(source: Path | str) -> Path:
     shipped = {path.parent.name: path.parent for path in sorted(SHIPPED.glob(f"measured/*/{RUN}"))}
     folder = Path(source).expanduser()
+    for top in (folder, folder.absolute().parent.parent):  # the second, if it is a variant
+        finish_switch(top)
     if not (folder / RUN).exists():
         folder = shipped.get(str(source), folder)
     if absent := [name for name in RESULT_FILES if not (folder / name).exists()]:

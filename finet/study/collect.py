@@ -6,6 +6,9 @@
 __all__ = ['SPLITS', 'Row', 'prepare_data', 'train_networks', 'shown_split', 'statistics_stages', 'cluster_statistics',
            'sensitivity_stage', 'collapse_stages', 'measure', 'collect']
 
+# %% ../../nbs/lib/study/collect.ipynb #cf3863a6
+from ..core.output import replacing
+
 # %% ../../nbs/lib/study/collect.ipynb #f99f2b92
 from collections import defaultdict
 from collections.abc import Iterable
@@ -18,7 +21,8 @@ import pandas as pd
 
 from ..core.devices import environment, machine_name
 from ..core.edits import code_record
-from ..core.files import digest, reserve
+from ..core.files import digest
+from ..core.output import reserve
 from ..core.sheets import write_sheet
 from ..core.store import Stage, among, walk
 from ..datasets.catalog import CATALOG
@@ -56,7 +60,8 @@ def _describe_dataset(study: StageGraph, name: str) -> Row:
     study.compute(stages.values())
     packs = {part: stage.read(study.store) for part, stage in stages.items()}
     listed = [(image, part) for part, pack in packs.items() for image in pack.names]
-    write_sheet(study.out / SPLITS / f"{quote(name, safe=' ')}.csv", ["path", "part"], listed)
+    with replacing(study.out) as output:
+        write_sheet(output.new(f"{SPLITS}/{quote(name, safe=' ')}.csv"), ["path", "part"], listed)
 
     sizes = class_sizes(dataset.train)
     usual_domain = CATALOG[builtin].domain if builtin else "own images"
@@ -340,5 +345,6 @@ def collect(study: StageGraph) -> Results:
         "warnings": _warnings(study, stages),
         "figure_stamp": study.figure_stamp(),
     }
-    Results(scores, replicates, run).save(study.out)
-    return Results.load(study.out)
+    with replacing(study.out) as output:
+        Results(scores, replicates, run).save(study.out)
+        return Results.load(output.drafts)

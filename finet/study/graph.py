@@ -21,7 +21,8 @@ from ..config.profile import Profile
 from ..core.devices import pick_device
 from ..core.edits import check_unchanged, describe_edits, edited, warn_of_unexported
 from ..core.errors import FinetError, FinetWarning, Unavailable, unknown
-from ..core.files import check_outside, digest, reserve
+from ..core.files import digest
+from ..core.output import check_outside, reserve
 from ..core.progress import say
 from ..core.store import STAGES, Facts, Stage, Store, among
 from ..datasets.imageset import Dataset

@@ -6,6 +6,11 @@
 __all__ = ['LOG', 'experiment_notebooks', 'needed_notebooks', 'started_kernel', 'run_notebook', 'clear_variables',
            'run_notebooks']
 
+# %% ../../nbs/lib/study/runner.ipynb #3eed688d
+import shutil
+
+from ..core.output import reserve
+
 # %% ../../nbs/lib/study/runner.ipynb #33315ce2
 import logging
 import os
@@ -19,7 +24,7 @@ from typing import Any
 from ..core import errors
 from ..core.errors import FinetError
 from ..core.files import shipped_folder
-from ..core.keeping import replacing
+from ..core.output import replacing
 
 LOG = "log.txt"  # among the executed notebooks
 _USER_ERRORS = {
@@ -94,7 +99,8 @@ def run_notebook(
     logging.getLogger("asyncio").addFilter(_not_about_a_dead_kernel)
     failure = None
     own_kernel = nullcontext(kernel) if kernel else started_kernel()
-    with replacing(executed, executed.parent) as partial, own_kernel as kernel:
+    with TemporaryDirectory() as folder, own_kernel as kernel:
+        partial = Path(folder, executed.name)
         try:
             papermill.execute_notebook(
                 source,
@@ -113,6 +119,9 @@ def run_notebook(
         except DeadKernelError as error:
             cause = f"The kernel of {source.name} was killed, most likely for lack of memory"
             raise MemoryError(cause) from error
+        reserve(executed.parent, [executed.name], are_ours=True)
+        with replacing(executed.parent) as output:
+            shutil.copyfile(partial, output.new(executed.name))
     if failure:
         _raise_again(failure)
 

@@ -18,8 +18,8 @@ from ..config.parameters import configure
 from ..config.profile import DataSpec, Profile, without_repeated_regimes
 from ..core.edits import describe_edits, edited
 from ..core.errors import FinetError, FinetWarning
-from ..core.files import reserve
 from ..core.hardware import describe_device
+from ..core.output import reserve
 from ..core.progress import say
 from ..datasets.catalog import data_folder
 from ..datasets.imageset import Dataset

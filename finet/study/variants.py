@@ -13,7 +13,8 @@ import pandas as pd
 
 from ..config.differences import differences
 from ..core.errors import FinetError
-from ..core.files import Damaged, read_json, reserve
+from ..core.files import Damaged, read_json
+from ..core.output import reserve
 from ..core.progress import is_supervised, say
 from finet.results.runs import (
     Signature,

@@ -259,11 +259,13 @@ class Embedding:
         self.images, self.source, self.device, self.may_skip = images, source, device, may_skip
         self.cache, self.contents = cache or Cache(), contents or [""] * len(images)
         self.kind = source.key if isinstance(source, LoadedBackbone) and cache else THUMBNAIL
-        self.square = square_for(source.architecture) if isinstance(source, Encoder) else None
-        least = (
-            least_side(source.architecture, source.exact) if isinstance(source, Encoder) else 256
-        )
-        self.decoder = Decoder(images, least)
+        self.square, self.decoder = None, Decoder(images, least_side=256)
+        if isinstance(source, Encoder):
+            self.square, side = (
+                square_for(source.architecture),
+                least_side(source.architecture, source.exact),
+            )
+            self.decoder = Decoder(images, side, source.abrupt_stretch)
         self.usable = np.ones(len(images), bool)  # final once all are yielded
 
     def _is_refused(self) -> bool:
@@ -340,6 +342,7 @@ def backbone_of(folder: Path, record: Record, network: Factory | None) -> Loaded
     if not backbone.has_key(record.backbone_key, getattr(record.architecture, "name", "")):
         fault = f"The weights of {backbone.title} have changed, or the code that runs them"
         raise FinetError(f"{fault}. Run `finet split` again.")
+    backbone.abrupt_stretch = record.is_migrated
     return backbone
 
 

@@ -5,6 +5,10 @@
 # %% auto #0
 __all__ = ['COUNTS', 'example_table', 'write_example']
 
+# %% ../../nbs/lib/subgroups/example.ipynb #a4870877
+from ..core.files import PRIVATE
+from ..core.output import finish_switch, replacing
+
 # %% ../../nbs/lib/subgroups/example.ipynb #5eac0be1
 from pathlib import Path
 
@@ -45,10 +49,7 @@ def _old_model(pixels: np.ndarray, digits: np.ndarray) -> LogisticRegression:
     return LogisticRegression().fit(pixels[rows], np.where(digits[rows] % 2, "odd", "even"))
 
 
-def write_example(folder: Path) -> int:
-    """Write the example into `folder`, which must be new or empty. Returns its number of images."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise FinetError(f"{folder} exists already, and is left as it is. Name a new folder.")
+def _write_files(folder: Path) -> int:
     table, mnist = example_table(), read_mnist().train
     pixels = np.asarray(mnist.pixels)
     for image in table.itertuples():
@@ -63,3 +64,14 @@ def write_example(folder: Path) -> int:
         predictions = table.loc[table.part == part, ["path", "prediction"]]
         write_table(folder / f"predictions-{part}.csv", predictions)
     return len(table)
+
+
+def write_example(folder: Path) -> int:
+    """Write the example into `folder`, which must be new or empty. Returns its number of images."""
+    finish_switch(folder)
+    if folder.is_file() or any(path.name != PRIVATE for path in folder.glob("*")):
+        raise FinetError(f"{folder} exists already, and is left as it is. Name a new folder.")
+    with replacing(folder) as output:
+        count = _write_files(output.drafts)
+        output.move((path, folder / path.name) for path in output.drafts.iterdir())
+    return count

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import FinetError, FinetWarning, listing
-from ..core.files import check_outside
+from ..core.output import check_outside
 from ..core.progress import say
 from ..datasets.imageset import Dataset, ImageSet
 from ..datasets.lists import Columns, from_frame, read_list
@@ -60,7 +60,8 @@ class LabelledImages:
         """The images' own order, which a folder lacks."""
         if self.part is None:
             return list(self.images.names)
-        return list(read_list(self.part, self.columns, False)) if self.part.is_file() else None
+        columns = replace(self.columns, part="train")
+        return list(read_list(self.part, columns, False)) if self.part.is_file() else None
 
 
 def images_to_split(
@@ -169,9 +170,9 @@ def labelled_test_images(images: Any, columns: Columns, split: Split, out: Path 
     if is_path(images):
         path = Path(images).expanduser()
         train, test = locate_parts(path, columns)
-        if test:
+        if test not in (None, path):
             say(f"Scoring only the test part, {test}.")
-        listed = read_own(test or train, None, columns).train
+        listed = read_own(test or train, None, replace(columns, part="test")).train
         if out:
             check_outside(out, image_folders(path, listed))
     else:

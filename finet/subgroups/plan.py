@@ -19,7 +19,7 @@ from ..core.errors import FinetError, FinetWarning
 from ..core.schema import Schema
 from ..datasets.supplied import is_path
 from ..nets.architectures import DEFAULT_BACKBONE, PENULTIMATE, RESNET
-from ..nets.backbone import Backbone
+from ..nets.backbone import Backbone, Deviation, Mean
 from ..pipeline.keys import splitter_values
 from ..split.registry import prepared, splitter_named
 from ..split_folder.folder import RECORD, Precomputed, Record, SplitterChoice
@@ -47,6 +47,8 @@ class SplitParameters(Schema):
     image_size: PositiveInt | None = None
     split_layer: str | None = None
     whole_image: bool | None = None
+    mean: Mean | None = None
+    std: Deviation | None = None
     exact: bool | None = None
     skip_damaged: bool = False
 
@@ -57,7 +59,7 @@ class SplitParameters(Schema):
     def of_backbone(self) -> dict[str, Any]:
         """Those that were given for the backbone, as a `Backbone` names them."""
         values: dict[str, Any] = {"image_size": self.image_size, "layer": self.split_layer}
-        values["whole_image"] = self.whole_image
+        values |= {"whole_image": self.whole_image, "mean": self.mean, "std": self.std}
         return {name: value for name, value in values.items() if value is not None}
 
 
@@ -99,7 +101,9 @@ def named_features(
             other = "--weights" if weights else "--backbone"
             raise FinetError(f"{other} does not apply, as --features are given. Leave one out.")
         if parameters.of_backbone():
-            message = "image_size, split_layer and whole_image have no effect on --features."
+            message = (
+                "The parameters of a backbone, such as image_size, have no effect on --features."
+            )
             warnings.warn(message, FinetWarning, 3)
         return Precomputed(file=_absolute(features) if is_path(features) else None)
     if not (backbone or weights):

@@ -22,7 +22,7 @@ from ..core.errors import FinetError, FinetWarning, listing
 from ..core.files import file_digest
 from ..core.sheets import NoHeader, column_name, headings, read_sheet
 from ..datasets.imageset import ImageSet
-from ..datasets.lists import ID_HEADINGS, PATH_HEADINGS
+from ..datasets.lists import CORRECT_HEADINGS, ID_HEADINGS, PATH_HEADINGS, PREDICTION_HEADINGS
 from finet.datasets.names import (
     label_key,
     leading_folders,
@@ -40,8 +40,6 @@ from .inputs import whole_path
 # %% ../../nbs/lib/subgroups/predictions.ipynb #3aace18b
 _PATHS = [*sorted(PATH_HEADINGS, key=lambda name: "path" not in name), *ID_HEADINGS]
 _NO_SCORES = {*_PATHS, "label", "class", "target", "index", "unnamed:_0"}
-_PREDICTION = ("prediction", "predicted", "pred", "predicted_class", "predicted_label")
-_CORRECT = ("correct", "is_correct")
 _FORMS = "path,prediction or of path,correct, nor a column of probabilities for each class"
 
 # %% ../../nbs/lib/subgroups/predictions.ipynb #adf1db62
@@ -95,11 +93,13 @@ def read_answers(given: Any, classes: Sequence[str]) -> tuple[bool, list[tuple[s
     origin = given if is_path(given) else "The table of predictions"
     columns = {column_name(name): name for name in table}
     paths = [table[columns[name]] for name in _PATHS if name in columns]
-    for accepted in (_PREDICTION, _CORRECT) if paths else ():
+    for accepted in (PREDICTION_HEADINGS, CORRECT_HEADINGS) if paths else ():
         if len(answers := [columns[name] for name in accepted if name in columns]) > 1:
             raise FinetError(f"{origin}: {listing(answers)} could all be the answers. Keep one.")
         if answers:
-            return accepted == _PREDICTION, list(zip(paths[0], table[answers[0]], strict=True))
+            return accepted == PREDICTION_HEADINGS, list(
+                zip(paths[0], table[answers[0]], strict=True)
+            )
     for start in ("", "p_", "prob_", "probability_", "score_") if paths else ():
         named = {columns.get(start + column_name(name), ""): name for name in classes}
         if "" not in named and len(named) == len(classes) > 1:

@@ -22,7 +22,7 @@ import pandas as pd
 
 from ..core.errors import FinetError, counted, listing
 from ..core.files import PRIVATE, file_digest, read_json, write_json
-from ..core.keeping import EARLIER, keep, replacing
+from ..core.output import Output, replacing
 from ..core.sheets import write_table
 from ..datasets.imageset import ImageSet
 from ..split_folder.cache import CACHE, STEP, THUMBNAIL, Cache, open_cache, step_key
@@ -138,23 +138,21 @@ def _is_stand_in(ranking: Path) -> bool:
     return ranking.exists() and STAND_IN.encode() in ranking.read_bytes()
 
 
-def write_tables(found: FinerClasses) -> None:
+def write_tables(found: FinerClasses, output: Output) -> None:
     """Write the tables besides the sheet."""
     tables = {SUSPECTS: found.suspects, SUBGROUPS: found.subgroups}
     if found.findings.record.taken_in:
         tables[CORRECTED] = _corrected_list(found)
     for name, table in tables.items():
-        path = found.out / name
-        if table is not None:
-            is_lost = "model" in table and STAND_IN in table.model.array and not _is_stand_in(path)
-            with replacing(path, found.out, is_result=is_lost) as partial:
-                write_table(partial, table)
-        elif path.exists():
-            keep(path, found.out / EARLIER)
-            path.unlink()
+        if table is None:
+            output.remove(name, keep="always")
+        else:
+            is_stand_in = "model" in table and STAND_IN in table.model.array
+            loses_yours = is_stand_in and not _is_stand_in(found.out / name)
+            write_table(output.new(name, "always" if loses_yours else "if edited"), table)
 
 # %% ../../nbs/lib/subgroups/result.ipynb #2f0bc4be
-def write_gallery(found: FinerClasses, cache: Cache) -> None:
+def write_gallery(found: FinerClasses, output: Output, cache: Cache) -> None:
     """Write the gallery, unless it is there already."""
     findings, path, way = found.findings, found.out / GALLERY, _way_to_images(found)
     originals, record = way and f"./{quote(way)}/", findings.record
@@ -171,9 +169,8 @@ def write_gallery(found: FinerClasses, cache: Cache) -> None:
     if path.exists() and cache.get(STEP + GALLERY, "latest") == (key + file_digest(path)).encode():
         return
     page = gallery_page(findings, _thumbnails(found.present, cache), MOST_PICTURES, originals)
-    with replacing(path, found.out) as partial:
-        partial.write_bytes(page.encode("utf-8", "replace"))
-    cache.put(STEP + GALLERY, [("latest", (key + file_digest(path)).encode())])
+    (new := output.new(GALLERY)).write_bytes(page.encode("utf-8", "replace"))
+    cache.put(STEP + GALLERY, [("latest", (key + file_digest(new)).encode())])
 
 # %% ../../nbs/lib/subgroups/result.ipynb #44c80fb7
 _MADE = Path(PRIVATE, "links.json")
@@ -187,6 +184,7 @@ class FileNames:
 
     def __call__(self, text: str) -> str:
         safe = re.sub(r'[\\/:*?"<>|\x00-\x1f]|^\.|[. ]$', "_", text)
+        safe = re.sub(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?= *(\.|$))", r"\1_", safe)  # devices
         stem, extension = os.path.splitext(safe)
         stem, extension = stem.encode()[:200].decode(errors="ignore"), extension[:10]
         name = stem + extension
@@ -218,7 +216,7 @@ def check_export(folder: Path, images: ImageSet, out: Path) -> None:
     parents = [images.root / parent for parent in set(map(posixpath.dirname, images.names))]
     if any(parent.resolve().is_relative_to(folder.resolve()) for parent in parents):
         raise FinetError(f"The images are in {folder}, which the export replaces. Choose another.")
-    is_used = folder.exists() and (folder.is_file() or any(folder.iterdir()))
+    is_used = folder.is_file() or any(path.name != PRIVATE for path in folder.glob("*"))
     if is_used and not (folder / _MADE).exists():
         raise FinetError(f"{folder} is not empty, and is no export of finet's. Choose another.")
     _check_links_work(next(path for path in (folder, *folder.absolute().parents) if path.exists()))
@@ -236,14 +234,17 @@ def _remove_links(folder: Path) -> None:
 def export_links(images: ImageSet, labels: Sequence[int], names: list[str], folder: Path) -> None:
     """Write into `folder` a folder of links for each finer class."""
     targets = [os.path.realpath(images.path(row)) for row in range(len(images))]
-    _remove_links(folder)
-    names = list(map(FileNames(), names))
-    file_names = [FileNames([file.name for file in (folder / name).glob("*")]) for name in names]
-    links = {
-        f"{names[label]}/{file_names[label](posixpath.basename(path))}": target
-        for path, label, target in zip(images.names, labels, targets, strict=True)
-    }
-    write_json(folder / _MADE, {"links": list(links)})
-    for name, image in links.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).symlink_to(image)
+    with replacing(folder):
+        _remove_links(folder)
+        names = list(map(FileNames(), names))
+        file_names = [
+            FileNames([file.name for file in (folder / name).glob("*")]) for name in names
+        ]
+        links = {
+            f"{names[label]}/{file_names[label](posixpath.basename(path))}": target
+            for path, label, target in zip(images.names, labels, targets, strict=True)
+        }
+        write_json(folder / _MADE, {"links": list(links)})
+        for name, image in links.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).symlink_to(image)

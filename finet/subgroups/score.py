@@ -22,8 +22,7 @@ from scipy.stats import binomtest
 
 from ..core.devices import check_device
 from ..core.errors import FinetError, listing
-from ..core.files import check_outside, reserve
-from ..core.keeping import replacing
+from ..core.output import check_outside, replacing, reserve
 from ..core.sheets import write_table
 from ..datasets.lists import Columns
 from ..datasets.supplied import is_path
@@ -209,13 +208,11 @@ class GroupScores:
 
     def save(self, out: Path) -> None:
         """Write the two tables and the plot into `out`. Earlier tables are kept."""
-        reserve(out, SCORE_FILES)
         outcomes = {f"right: {model}": right for model, right in self.right.items()}
-        tables = {SUBGROUPS: self.as_saved(), PLACED: self.images.assign(**outcomes)}
-        for name, table in tables.items():
-            with replacing(out / name, out, is_result=True) as partial:
-                write_table(partial, table)
-        self.plot().save(out)
+        with replacing(out) as output:
+            write_table(output.new(SUBGROUPS, keep="always"), self.as_saved())
+            write_table(output.new(PLACED, keep="always"), self.images.assign(**outcomes))
+            self.plot().save(out)
 
 # %% ../../nbs/lib/subgroups/score.ipynb #f76c8384
 def placed(split: Split, test: SplitImages) -> pd.DataFrame:

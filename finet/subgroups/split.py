@@ -20,9 +20,12 @@ import numpy as np
 from ..core.devices import check_device
 from ..core.errors import FinetError, FinetWarning, listing, noting
 from ..core.files import file_digest
+from ..core.output import Output, replacing, reserve
 from ..core.progress import say
 from ..core.sheets import table_bytes
 from ..core.store import STAGES
+from ..datasets.deep import PARTLY
+from ..datasets.images import stretch_of
 from ..datasets.imageset import ImageSet
 from ..datasets.lists import Columns
 from ..datasets.on_disk import warn_of_copies
@@ -38,11 +41,10 @@ from finet.split_folder.folder import (
     Precomputed,
     Record,
     check_no_classifier,
-    claim,
     features_file,
-    locked,
     read_record,
     read_review,
+    remove_other_features,
     save,
     sheet_checksum,
     store_features,
@@ -129,12 +131,23 @@ def _feature_source(
     return load_backbone(plan.features, network)
 
 
+def _forget_outdated(
+    images: ImageSet, table: ImageTable, backbone: LoadedBackbone | None, cache: Cache
+) -> None:
+    """Earlier releases checked a checkpoint less, and scaled some deep images otherwise."""
+    if backbone and backbone.backbone.weights:
+        backbone.network()
+    files = {row.content: images.file(number) for number, row in enumerate(table.present)}
+    outdated = {content for content, file in files.items() if file and stretch_of(file) == PARTLY}
+    cache.remove(lambda _, key: key in outdated)
+
+
 def _check_split(
     out: Path, given: LabelledImages, request: Request, features: Any, network: Any, review: Any
 ) -> _CheckedSplit:
     record, sheet, images = read_record(out), sheet_checksum(out), given.images
     check_no_classifier(out)
-    claim(out, [SHEET] if sheet else [], record)
+    reserve(out, [SHEET, RECORD, GALLERY, SUSPECTS, SUBGROUPS, STAGES], are_ours=bool(record))
     if review and not sheet:
         raise FinetError(
             f"{out} has no {SHEET}. A review is for the folder that its gallery is in."
@@ -143,10 +156,11 @@ def _check_split(
     backbone = _feature_source(plan, record, network)
     if not plan.keeps_sheet:
         check_class_sizes(splitter_of(plan.splitter, request), images.labels)
-    claim(out, [STAGES], record)
     (out / STAGES).mkdir(exist_ok=True)
     with open_cache(out / CACHE, is_writable=True) as cache:
         table = table_for(images, record, cache)
+        if record and record.is_migrated:
+            _forget_outdated(images, table, backbone, cache)
     lines = _read_sheet(out, table, images, plan)
     if review:
         new, chooses_groups = _take_in(Path(review).expanduser(), table, record, plan)
@@ -247,13 +261,17 @@ def _outcomes(split: _CheckedSplit, predictions: Any) -> tuple[Outcomes, str | N
 
 
 def _run_split(
-    split: _CheckedSplit, predictions: Any, cache: Cache, device: str, notes: list[str]
+    split: _CheckedSplit,
+    predictions: Any,
+    output: Output,
+    cache: Cache,
+    device: str,
+    notes: list[str],
 ) -> FinerClasses:
     with noting(notes):
         outcomes, file = _outcomes(split, predictions)
-    claim(split.out, [SHEET, RECORD, GALLERY, SUSPECTS, SUBGROUPS], split.record)
-    had_review = split.record and split.record.taken_in
-    claim(split.out, [CORRECTED] if split.taken_in else [], split.record if had_review else None)
+    had_review = bool(split.record and split.record.taken_in)
+    reserve(split.out, [CORRECTED] if split.taken_in else [], are_ours=had_review)
 
     present, skipped, checksum = _embed(split, cache, device)
     neighbours, kept = mark_copies(present, cache), present.kept()
@@ -267,12 +285,12 @@ def _run_split(
     stored = {"features_file": features_file(checksum), "features_checksum": checksum}
     stored |= {"predictions": file, "predictions_checksum": file_digest(file)} if file else {}
     record = _next_record(split, sheet, warnings=notes, skipped=skipped, **stored)
-    save(split.out, record, sheet, split.sheet)
     keep_only(split.given.images, [row.content for row in present.rows], cache)
     findings = Findings(record, kept, suspects, failures, split.plan.is_edited)
     found = FinerClasses(findings, split.out.absolute(), present)
-    write_tables(found)
-    write_gallery(found, cache)
+    write_tables(found, output)
+    write_gallery(found, output, cache)
+    save(output, record, sheet, split.sheet)
     return found
 
 # %% ../../nbs/lib/subgroups/split.ipynb #db4d4957
@@ -324,7 +342,8 @@ def split_images(
         device (str): "auto", "cpu", "cuda", "cuda:N" or "mps".
         **parameters (keywords): The values that `finet split -p` takes: n_neighbors, resolution,
             min_separation, merge_above, n_clusters, min_size, high_score, rule, linkage,
-            classifier_c, seed, image_size, split_layer, whole_image, exact and skip_damaged.
+            classifier_c, seed, image_size, split_layer, whole_image, mean, std, exact and
+            skip_damaged.
 
     Returns:
         FinerClasses: An object that shows the gallery in a notebook. `to_frame()` gives the rows of
@@ -342,11 +361,12 @@ def split_images(
         given = images_to_split(images, columns, read_record(out), [out, *links])
     for folder in links:
         check_export(folder, given.images, out)
-    with locked(out):
+    with replacing(out) as output:
         with noting(notes):
             split = _check_split(out, given, request, features, network, review)
         with open_cache(out / CACHE, is_writable=True) as cache:
-            found = _run_split(split, predictions, cache, str(device), notes)
-        for folder in links:
-            export_links(found.pack.source, found.labels.tolist(), found.names, folder)
+            found = _run_split(split, predictions, output, cache, str(device), notes)
+    remove_other_features(out)
+    for folder in links:
+        export_links(found.pack.source, found.labels.tolist(), found.names, folder)
     return found

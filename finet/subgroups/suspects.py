@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
@@ -84,8 +84,8 @@ class CopyTest(NamedTuple):
             return cls(0, 0, 0)
         sample = np.sort(np.random.default_rng(0).permutation(len(features))[:1000])
         found = neighbours_of(features, sample)
-        fifth, tenth = found.distances[:, [(found.rows.shape[1] - 1) // 2, -1]].T + 1e-30
-        one_over_m = np.median(np.log2(tenth / fifth))
+        steps = np.diff(np.log2(found.distances + 1e-30)) * np.arange(1, found.rows.shape[1])
+        one_over_m = np.median(steps) if steps.size else 1
         usual = usual_distance(features[:MOST_COMPARED], found, longest=100)
         return cls(usual, float(np.median(found.distances[:, -1])), min(0.4, 0.001**one_over_m))
 
@@ -93,20 +93,23 @@ class CopyTest(NamedTuple):
         self, found: Neighbours, picture: PictureOf, other: PictureOf
     ) -> list[tuple[int, int]]:
         """Each image's row with that of each of its neighbours that is a near-copy."""
-        sketches = [lru_cache(4096)(partial(_sketch, each)) for each in (picture, other)]
+        sketches = [lru_cache(4096)(partial(_sketches, each)) for each in (picture, other)]
         surely = self.ratio * np.minimum(self.tenth, found.distances[:, -1]).clip(self.usual / 8)
         pairs = []
         for row, place in np.argwhere(found.distances < 0.4 * self.usual).tolist():
             neighbour = int(found.rows[row, place])
-            distance = found.distances[row, place]
-            least = 0.8 if distance < 0.5 * found.distances[row, -1] else 0.98
-            if distance < surely[row] or likeness(sketches[0](row), sketches[1](neighbour)) > least:
+            distance, (image, mirrored) = found.distances[row, place], sketches[0](row)
+            alike = max(likeness(each, sketches[1](neighbour)[0]) for each in (image, mirrored))
+            least = 0.8 if distance < 1.25 * self.ratio * found.distances[row, -1] else 0.99
+            if distance < surely[row] or alike > least:
                 pairs.append((row, neighbour))
         return pairs
 
 
-def _sketch(picture: PictureOf, row: int) -> np.ndarray:
-    return sketch(picture(row) or Image.new("L", (1, 1)))
+def _sketches(picture: PictureOf, row: int) -> tuple[np.ndarray, np.ndarray]:
+    """An image and its mirror image, so coarse that a small crop changes little."""
+    small = (picture(row) or Image.new("L", (1, 1))).resize((16, 16), Image.Resampling.BOX)
+    return sketch(small), sketch(ImageOps.mirror(small))
 
 
 def pictures_of(images: SplitImages, cache: Cache) -> PictureOf:

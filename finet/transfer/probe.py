@@ -17,10 +17,11 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from ..core.arrays import blocks, check_finite, encode_labels
-from ..core.devices import pick_device
+from ..core.devices import pick_device, release_memory
 from ..core.errors import FinetError, listing
 from ..core.estimators import checked_features, checked_labels
 from ..core.linalg import full_precision, matmul, to_tensor
+from ..core.progress import say
 from .scores import score
 from .svm import SvmSolver
 
@@ -69,7 +70,7 @@ def _solve(
 ) -> Tensor:
     """The weights of every class, fitted on the images that the mask `used` keeps."""
     count = truth.max() + 1 if truth.ndim == 1 else truth.shape[1]
-    most_signs = _MOST_SIGNS if solver.x.is_cpu else 8 * _MOST_SIGNS
+    most_signs = _MOST_SIGNS if solver.x.is_cpu else int(min(8 * _MOST_SIGNS, solver.room / 256))
     parts = []
     for block in blocks(count, max(8, most_signs // len(truth))):
         signs = to_tensor(_signs(truth, block) * used, solver.x.device)
@@ -156,15 +157,26 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         check_finite(features)
         truth = self._learn_classes(y, len(features))
 
-        solver = SvmSolver(to_tensor(features, device), self.max_iter)
-        start = self._choose_C(solver, truth, grid)
-        weights = _solve(solver, truth, np.ones(len(truth), bool), self.C_, start).cpu().numpy()
+        try:
+            weights = self._weights(features, truth, grid, device)
+        except torch.OutOfMemoryError:
+            say("The features do not fit on the GPU, so the probe is fitted on the CPU.")
+            weights = self._weights(features, truth, grid, torch.device("cpu"))
         if len(self.classes_) == 2 and not self.multi_label_:
             weights = weights[1:]
         self.coef_ = weights[:, :-1].copy()
         self.intercept_ = weights[:, -1].copy()
-        self.n_iter_ = solver.rounds
         return self
+
+    def _weights(
+        self, features: np.ndarray, truth: np.ndarray, grid: list[float], device: torch.device
+    ) -> np.ndarray:
+        release_memory(device)
+        solver = SvmSolver(to_tensor(features, device), self.max_iter)
+        start = self._choose_C(solver, truth, grid)
+        weights = _solve(solver, truth, np.ones(len(truth), bool), self.C_, start)
+        self.n_iter_ = solver.rounds
+        return weights.cpu().numpy()
 
     def _learn_classes(self, y: np.ndarray, rows: int) -> np.ndarray:
         """Set `classes_`, and return `y` as class numbers or as a checked matrix."""

@@ -5,6 +5,11 @@
 # %% auto #0
 __all__ = ['SvmSolver']
 
+# %% ../../nbs/lib/transfer/svm.ipynb #e45b399d
+import math
+
+from ..core.devices import free_memory
+
 # %% ../../nbs/lib/transfer/svm.ipynb #3f47cd29
 import warnings
 
@@ -17,6 +22,11 @@ from ..core.threads import thread_pool
 
 _GRAM_BYTES = 2**31
 
+
+def _room_on(device: torch.device) -> float:
+    """The bytes that the solver may share out among its arrays."""
+    return math.inf if device.type == "cpu" else free_memory(device)
+
 # %% ../../nbs/lib/transfer/svm.ipynb #a9dd0861
 def _solve(matrices: Tensor, sides: Tensor) -> Tensor:
     factor = torch.linalg.cholesky_ex(matrices.mT)[0]  # symmetric, and LAPACK wants columns first
@@ -27,7 +37,8 @@ def _solve(matrices: Tensor, sides: Tensor) -> Tensor:
 class _Ridge:
     def __init__(self, x: Tensor, with_gram: bool):
         self.x = x
-        fits = len(x) ** 2 * x.element_size() <= _GRAM_BYTES
+        self.room = _room_on(x.device)
+        fits = len(x) ** 2 * x.element_size() <= min(_GRAM_BYTES, self.room / 4)
         self.gram = gram(x) if with_gram and fits and len(x) <= 8 * x.shape[1] else None
 
     def _batch(self, rows: Tensor, real: Tensor, signs: Tensor, C: float) -> Tensor:
@@ -45,7 +56,7 @@ class _Ridge:
         """Each class's ridge regression on its active images: its weights and coefficients."""
         counts = active.sum(1).tolist()
         width = self.x.shape[1]
-        budget = 2**18 if self.x.is_cpu else 2**28
+        budget = 2**18 if self.x.is_cpu else int(min(2**28, self.room / 64))
         coefficients = torch.zeros_like(signs)
         waiting = [c for c, count in enumerate(counts) if 0 < count <= 1.5 * width]
         waiting.sort(key=lambda c: -counts[c])
@@ -143,6 +154,7 @@ class SvmSolver:
         self.x, self.max_iter = torch.cat([x, x.new_ones(len(x), 1)], 1), max_iter
         self.rounds = 0  # the most that any class has taken
         self._single = _Ridge(self.x, with_gram=True)
+        self.room = self._single.room
 
     def solve(self, signs: Tensor, C: float, start: Tensor | None = None) -> Tensor:
         """Weights (classes, d + 1), bias last, for `signs` (classes, n) of 1, -1, or 0 to leave an

@@ -191,7 +191,7 @@ def test_a_guide_can_be_run_again(kernel, name, request):
 def add_notes(sheet):
     """Edit it as a person would: rename a finer class, and add a column."""
     header, *rows = csv.reader(sheet.read_text("utf-8").splitlines())
-    rows = [[*row[:2], "mine" if row[2] == rows[0][2] else row[2], "seen"] for row in rows]
+    rows = [[*row[:3], "mine" if row[3] == rows[0][3] else row[3], "seen"] for row in rows]
     with sheet.open("w", newline="") as file:
         csv.writer(file).writerows([[*header, "notes"], *rows])
     return sheet.read_bytes()

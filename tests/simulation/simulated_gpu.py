@@ -6,12 +6,14 @@ result. It refuses tensors on different devices in one call, and `.numpy()` of a
 Apple's GPU, float64 and pooling by uneven factors. Mixed precision is the CPU's own autocast, so
 float16 really overflows. It counts the calls that would wait for the GPU.
 
-It tests no kernel, stream, memory limit or NCCL.
+Given a `memory`, it counts the bytes of the live tensors, and refuses more. Like torch, it keeps
+the most that it has held until the cache is emptied. It tests no kernel, stream or NCCL.
 """
 
 import json
 import os
 import threading
+import weakref
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -37,7 +39,21 @@ class Simulation:
     numbered_names: bool = False  # so that a record shows which GPU did the work
     bytes_sent: int = 0  # from the CPU to a GPU, so far
     waits: int = 0  # calls that would have waited for a GPU to finish its work, so far
-    reserved_bytes: int = 0  # what torch holds but does not use
+    memory: int | None = None  # of the card, in place of `free_bytes`
+    allocated: int = 0
+    reserved: int = 0
+
+    def allocate(self, size):
+        if self.allocated + size > self.memory:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        self.allocated += size
+        self.reserved = max(self.reserved, self.allocated)
+
+    def empty_cache(self):
+        self.reserved = self.allocated
+
+    def free(self):
+        return self.free_bytes if self.memory is None else self.memory - self.reserved
 
     def __str__(self):
         return "mps" if self.kind == "mps" else f"{self.count}-{self.precision}"
@@ -45,7 +61,10 @@ class Simulation:
     def environment(self):
         """The variables under which another Python process has the same GPUs."""
         path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")]))
-        return {VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": path}
+        return {
+            VARIABLE: json.dumps(asdict(self) | {"allocated": 0, "reserved": 0}),
+            "PYTHONPATH": path,
+        }
 
 
 def _current_gpu():
@@ -165,7 +184,11 @@ class _Devices(TorchFunctionMode):
         if device.type == "mps":
             _refuse_on_apple(name, args, results)
         for tensor in results:
-            tensor.untyped_storage().simulated_device = device
+            storage = tensor.untyped_storage()
+            if self.simulation.memory and not hasattr(storage, "simulated_device"):
+                self.simulation.allocate(storage.nbytes())
+                weakref.finalize(storage, self.simulation.allocate, -storage.nbytes())
+            storage.simulated_device = device
 
 
 def _cuda_functions(simulation):
@@ -181,9 +204,10 @@ def _cuda_functions(simulation):
         "get_device_capability": lambda device=None: (
             (7, 5) if simulation.precision == "float16" else (9, 0)
         ),
-        "mem_get_info": lambda device=None: (simulation.free_bytes, simulation.free_bytes),
-        "memory_reserved": lambda device=None: simulation.reserved_bytes,
-        "memory_allocated": lambda device=None: 0,
+        "mem_get_info": lambda device=None: (simulation.free(), simulation.free()),
+        "memory_reserved": lambda device=None: simulation.reserved,
+        "memory_allocated": lambda device=None: simulation.allocated,
+        "empty_cache": simulation.empty_cache,
         "is_current_stream_capturing": lambda: False,
         "default_generators": [torch.default_generator] * simulation.count,
     }
@@ -193,6 +217,7 @@ def _mps_functions(simulation):
     return {
         "recommended_max_memory": lambda: simulation.free_bytes,
         "driver_allocated_memory": lambda: 0,
+        "empty_cache": simulation.empty_cache,
         "manual_seed": torch.default_generator.manual_seed,
     }
 

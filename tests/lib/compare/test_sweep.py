@@ -1,6 +1,8 @@
 """`finet sweep`."""
 
+import itertools
 import re
+import sys
 from pathlib import Path
 
 import nbformat
@@ -9,6 +11,7 @@ import pytest
 
 import finet
 from finet import FinetError, Results, Study, sweep
+from finet.cli import _parser
 from finet.compare.swept import Sweep
 
 METHODS = "SpeNet,Ensemble,SpeFiNet Kmeans-K2"
@@ -68,10 +71,39 @@ def test_a_wrong_name_or_value_is_refused_before_any_work(run, words, message):
     assert message in run(*words, status=2) and not list(Path().glob("out/stages/*"))
 
 
-def test_a_value_that_fails_is_named(run):
-    assert "With learning_rate = 1e+30: The loss became NaN" in run(
-        "learning_rate", 0.1, 1e30, status=2
-    )
+def test_a_value_that_fails_is_named_and_the_others_get_their_table(run):
+    printed = run("learning_rate", 1e30, 0.1)
+    assert "no result with learning_rate = 1e+30. The loss became NaN" in printed
+    assert set(pd.read_csv("out/sweep.csv").learning_rate) == {0.1}
+    assert "No value gave a result" in run("learning_rate", 1e30, 1e31, status=2)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "sweep epochs 1 2 --by flip true false --by dropout 0 0.5",
+        "sweep epochs 1 2 -p seed 1 -p seed 2",
+        "reproduce --seeds 2 -p seeds 3",
+        "reproduce --methods SpeNet --methods FiNet",
+        "split photos --out s --predictions a.csv --predictions b.csv",
+    ],
+)
+def test_no_second_value_silently_replaces_the_first(command, line):
+    assert "given twice" in command(*line.split(), status=2)
+
+
+def test_repeated_targets_add_up():
+    assert _parser().parse_args(
+        ["evaluate", "a", "--targets", "b", "--targets", "c", "d"]
+    ).targets == list("bcd")
+
+
+def test_a_huge_grid_is_refused_before_it_is_laid_out(monkeypatch):
+    monkeypatch.delattr(sys.modules[sweep.__module__], "product")
+    with pytest.raises(FinetError, match="not 9,000,000"):
+        sweep({"epochs": range(3000), "batch_size": range(3000)})
+    with pytest.raises(FinetError, match="not that many"):
+        sweep("epochs", itertools.count())
 
 
 def test_the_best_value_is_chosen_without_the_test_images():
@@ -84,6 +116,8 @@ def test_the_best_value_is_chosen_without_the_test_images():
 
     swept = Sweep([{"epochs": 1}, {"epochs": 2}], [results(90, 40), results(10, 41)])
     assert swept.best == {"SpeNet": {"epochs": 2}}
+    tied = Sweep([{"epochs": n} for n in (1, 2, 3)], [results(50, held) for held in (41, 40, 41)])
+    assert not tied.best and "tie between epochs = 1; epochs = 3" in repr(tied)
 
 
 def test_a_large_profile_is_narrowed_to_its_main_rows():

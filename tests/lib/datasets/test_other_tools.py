@@ -15,8 +15,9 @@ from torchvision.datasets import ImageFolder
 
 from finet import FinetError, FinetWarning, KMeansSplit, LinearProbe, Study, split_images
 from finet.datasets.imageset import ImageSet
+from finet.datasets.lists import Columns
 from finet.datasets.supplied import read_supplied
-from finet.datasets.targets import _dataset
+from finet.models.train import _held_out, _read_parts
 from finet.pipeline.copies import originals
 from finet.split_folder.cache import Cache
 from finet.split_folder.table import SplitImages, rows_of
@@ -48,7 +49,10 @@ def test_copies_stay_on_one_side_of_a_hold_out(forms):
             noise.save(f"photos/{number % 2}/{number}-{copy}.{form}")
     profile = {"datasets": {"mine": {"path": str(Path("photos").absolute()), "validation": True}}}
     study = Study(profile | {"settings": {"main": {"source": "mine"}}})
-    for dataset in (_dataset("photos", None, True, Path("run")), study.data["mine"]):
+    for dataset in (
+        _held_out(_read_parts("photos", None, Columns(), Path("run")), []),
+        study.data["mine"],
+    ):
         train, test = (
             {n.partition("-")[0] for n in part.names} for part in (dataset.train, dataset.test)
         )
@@ -151,7 +155,7 @@ def test_hugging_faces_layout_of_folders(parts, inner):
         for number in (1, 2):
             picture(Path("hub", part, f"{inner}{number}.png"), part)
     assert split_images("hub", "split", features=np.eye(2)).pack.classes == ["rust", "scab"]
-    assert bool(_dataset("hub", None, False, Path("run")).test) == ("test" in parts)
+    assert bool(_read_parts("hub", None, Columns(), Path("run")).test) == ("test" in parts)
 
 
 def test_metadata_that_is_not_read_is_named(command):

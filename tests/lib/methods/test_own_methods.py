@@ -383,7 +383,7 @@ def test_a_dataset_that_augments_is_warned_about(tmp_path):
         ((arrays()[0] / 50 - 2, arrays()[1]), {}, "without Normalize"),
         ((arrays()[0] / 100, arrays()[1]), {}, "values from 0 to 2.49"),
         ((arrays()[0] * 16.0, arrays()[1]), {}, "from 0 to 1 or"),
-        (pd.DataFrame({"path": ["a.png"], "label": ["a"]}), {}, "two of its columns"),
+        (pd.DataFrame({"path": ["a.png"], "label": ["a"]}), {}, "no image file a.png"),
         (
             {
                 "train": (arrays()[0] / 255, arrays()[1]),

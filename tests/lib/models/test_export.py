@@ -5,13 +5,18 @@ import io
 import json
 import os
 import shutil
+import struct
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import timm
+import torch
+import transformers
 from miniatures import pets, picture
 from PIL import Image
 
@@ -51,14 +56,26 @@ def bare_python(folder):
 
 def assert_ships(model, tmp_path):
     expected = predict_images("new", model)
-    script = [sys.executable, "-S", tmp_path / "shipped/predict.py", *expected.path]
+    script = [sys.executable, "-S", tmp_path / "shipped/predict.py", "."]
     printed = subprocess.check_output(script, cwd="new", env=bare_python(tmp_path / "bare"))
     pd.testing.assert_frame_equal(pd.read_csv(io.BytesIO(printed)), expected, atol=2e-3)
     assert os.fsencode(sys.prefix) not in Path("shipped/model.onnx").read_bytes()
 
 
 def test_a_fitted_classifier_ships_with_its_backbone(tmp_path, command, small_backbone):
-    command("split", "photos", "--out", "split", *small_backbone, "-p", "whole_image", True)
+    command(
+        "split",
+        "photos",
+        "--out",
+        "split",
+        *small_backbone,
+        "-p",
+        "whole_image",
+        True,
+        "-p",
+        "split_layer",
+        "backbone.blocks.2",
+    )
     command("fit", "split", "--out", "model")
     assert "agrees with torch" in command("export", "model", "--out", "shipped")
     assert_ships("model", tmp_path)
@@ -83,7 +100,15 @@ def test_a_trained_network_ships_with_its_true_crop(tmp_path, monkeypatch):
 def test_a_classifier_moves_along_with_its_project(tmp_path, command, small_backbone):
     Path("here").mkdir()
     shutil.copy(small_backbone[3], "here/vit.pt")
-    command("split", "photos", "--out", "here/split", *small_backbone, "--weights", "here/vit.pt")
+    command(
+        "split",
+        "photos",
+        "--out",
+        "here/split",
+        *small_backbone[:3],
+        "here/vit.pt",
+        *small_backbone[4:],
+    )
     command("fit", "here/split", "--out", "here/model")
     expected = predict_images("new", "here/model")
     Path("here").rename("there")
@@ -106,3 +131,91 @@ def test_a_gpu_predicts_as_the_cpu_does(gpu):
 def test_the_missing_extra_is_named(monkeypatch, command):
     monkeypatch.setattr("finet.models.export.find_spec", lambda name: None)
     assert "pip install onnx" in command("export", "model", "--out", "shipped", status=2)
+
+
+def dark_16_bit_colour_png(path):
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    rows = b"".join(b"\0" + np.full(12, 1000 * row, ">u2").tobytes() for row in range(4))
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 4, 4, 16, 2, 0, 0, 0))
+    path.write_bytes(
+        b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    )
+
+
+@pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
+def test_weights_in_a_second_file_are_delivered_and_a_deep_image_is_refused(tmp_path, monkeypatch):
+    train_images("photos", "run", finer_classes="turned", epochs=1, image_size=16)
+    with monkeypatch.context() as patched:
+        patched.setattr("torch.onnx._internal.exporter._onnx_program._LARGE_MODEL_THRESHOLD", 1)
+        export_model("run", "shipped")
+    assert (
+        Path("shipped/model.onnx.data").stat().st_size > Path("shipped/model.onnx").stat().st_size
+    )
+    assert_ships("run", tmp_path)
+    dark_16_bit_colour_png(Path("deep.png"))
+    refusal = subprocess.run(
+        [sys.executable, "shipped/predict.py", "deep.png"], capture_output=True
+    )
+    assert refusal.returncode and b"more than 8 bits" in refusal.stderr
+    export_model("run", "shipped")
+    assert not Path("shipped/model.onnx.data").exists()
+
+
+TINY = {
+    "hidden_size": 16,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 1,
+    "intermediate_size": 16,
+}
+PATCHES = TINY | {"image_size": 32, "patch_size": 8}
+STAGES = {"hidden_sizes": [8, 16], "depths": [1, 1]}
+OF_TRANSFORMERS = {
+    "ViT": PATCHES,
+    "ViTMAE": PATCHES,
+    "Dinov2": PATCHES,
+    "CLIPVision": PATCHES,
+    "SiglipVision": PATCHES,
+    "ResNet": STAGES | {"embedding_size": 8},
+    "ConvNext": STAGES | {"num_stages": 2},
+    "Swin": {
+        "image_size": 32,
+        "embed_dim": 8,
+        "depths": [1, 1],
+        "num_heads": [1, 1],
+        "window_size": 2,
+    },
+}
+OF_TIMM = [
+    "test_resnet",
+    "test_efficientnet",
+    "test_convnext",
+    "test_vit",
+    "swin_tiny_patch4_window7_224",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
+@pytest.mark.parametrize("family", [*OF_TRANSFORMERS, *OF_TIMM, "torchvision/resnet18", "layer2"])
+def test_each_common_family_exports(tmp_path, family):
+    torch.manual_seed(0)
+    options = {"backbone": family, "weights": "mine.pt", "image_size": 64}
+    if family in OF_TRANSFORMERS:
+        config = getattr(transformers, f"{family}Config")(**OF_TRANSFORMERS[family])
+        transformers.AutoModel.from_config(config).save_pretrained("mine")
+        options = {"backbone": "mine", "image_size": 32}
+    else:
+        name = family if family in OF_TIMM else "resnet18"
+        torch.save(timm.create_model(name).state_dict(), "mine.pt")
+    if family == "layer2":  # whose map of 10 by 10 is pooled by an uneven factor
+        options |= {"backbone": "resnet18", "split_layer": "backbone.layer2", "image_size": 80}
+    elif family.startswith("swin"):
+        options["image_size"] = 224
+    split_images("photos", "split", **options)
+    fit_classifier("split", "model")
+    export_model("model", "shipped")
+    assert_ships("model", tmp_path)

@@ -1,5 +1,6 @@
 """No finished result is lost when another run comes into its folder."""
 
+import os
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -161,20 +162,26 @@ def test_a_report_never_lies_beside_another_runs_scores(run, out, tmp_path):
     assert (only_variant(tmp_path / "elsewhere") / "report.html").exists()
 
 
-def test_an_interrupted_move_is_finished_by_the_next_run(run, out, monkeypatch):
+@pytest.mark.parametrize("is_coming_back", [False, True])
+def test_an_interrupted_move_is_finished_by_the_next_command(run, out, monkeypatch, is_coming_back):
     write_report(run(), out)
-    first, move = own_files(out), shutil.move
+    first, replace = own_files(out), os.replace
+    if is_coming_back:
+        run(probe_c=5)
 
     def interrupted(source, destination):
-        if source.name == "claims.csv":
+        if (
+            Path(source).name == "results.csv"
+            and ("variants" in Path(source).parts) == is_coming_back
+        ):
             raise KeyboardInterrupt
-        move(source, destination)
+        replace(source, destination)
 
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(runs.shutil, "move", interrupted)
-        run(probe_c=5)
-    run(probe_c=5)
-    assert own_files(only_variant(out)) == first
+        patched.setattr(os, "replace", interrupted)
+        run(**({} if is_coming_back else {"probe_c": 5}))
+    list_runs(out)
+    assert own_files(out if is_coming_back else only_variant(out)) == first
 
 
 SHIPPED = Results.load("mini-larger")

@@ -15,9 +15,9 @@ from PIL import Image
 from sklearn.cluster import KMeans
 
 from finet import FinetError, PerClass, assign_images, embed_images, split_images
+from finet.core.output import replacing
 from finet.nets.backbone import Encoder
 from finet.split.neighbours import nearest
-from finet.split_folder import folder
 from finet.subgroups.assign import novelty_p_values
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
@@ -105,15 +105,15 @@ def test_two_commands_at_once_add_a_new_row_once(split, monkeypatch):
 
     def locked(out):
         both_have_started.wait(60)
-        return folder.locked(out)
+        return replacing(out)
 
-    monkeypatch.setattr("finet.subgroups.split.locked", locked)
+    monkeypatch.setattr("finet.subgroups.split.replacing", locked)
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(split_images, ["photos"] * 2, ["split"] * 2))
     assert table(SHEET).path.tolist().count("cat/day-900.png") == 1
 
 
-@pytest.mark.parametrize("last", ["next.csv", "next.json", "labels.csv", "split.json"])
+@pytest.mark.parametrize("last", ["switch.json", "labels.csv", "split.json"])
 def test_a_kill_while_the_sheet_is_saved_misplaces_no_edit(monkeypatch, last):
     pixels = np.stack([Image.open(file) for file in sorted(Path("photos/cat").iterdir())])
     split_images((pixels, ["cat"] * 10), "split", features=READY[:10], splitter="Kmeans-K2")

@@ -348,7 +348,8 @@ def test_save_is_near_and_parts_open_beside_their_button(visit, found):
     group = page.locator(".finer", has_text=EDITED)
     for name in ("Show all", "Parts", "Mistakes"):
         group.get_by_role("button", name=name).tap()
-    expect(group.locator(".mistakes .tile").first).to_be_in_viewport()
+    below = group.locator(".mistakes").bounding_box()["y"] - group.bounding_box()["y"]
+    assert below < 200
     assert group.locator(".parts").bounding_box()["y"] < group.locator(".all").bounding_box()["y"]
     expect(page.get_by_role("button", name="Save review")).to_be_in_viewport()
     assert page.locator("button, input, a").nth(3).text_content() == "Save review"
