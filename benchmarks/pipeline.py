@@ -18,8 +18,7 @@ from finet.datasets.folders import read_class_folders
 from finet.datasets.images import Square
 from finet.datasets.packed import IMAGES, pack
 from finet.nets.architectures import Architecture
-from finet.nets.batches import normalise, random_crops
-from finet.nets.feeding import stream
+from finet.nets.batches import normalise, random_crops, stream
 
 ALEXNET, BATCH = Architecture(name="alexnet", size=256, crop=227), 64
 

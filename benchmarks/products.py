@@ -3,9 +3,8 @@
 import torch
 
 from benchmarks.common import Lines, timed
-from finet.core.devices import cores
+from finet.core.devices import cores, limit_threads
 from finet.core.linalg import gram
-from finet.core.threads import limit_threads
 
 
 def run(device: str) -> Lines:

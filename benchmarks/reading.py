@@ -14,8 +14,8 @@ import torch
 
 from benchmarks.common import Lines, timed
 from finet.core.arrays import RowFiles, array_writer, open_array, take
-from finet.nets.feeding import stream
-from finet.study.disk import forget_cached
+from finet.nets.batches import stream
+from finet.study.plan import forget_cached
 
 COUNT, BATCH, SHAPE = 10_240, 256, (256, 256, 3)
 ROUNDS = 7

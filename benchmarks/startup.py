@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.common import Lines, timed
-from finet.datasets.digits import read_mnist
+from finet.datasets.targets import read_mnist
 
 ROUNDS = 5
 

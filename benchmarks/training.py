@@ -15,17 +15,15 @@ from torchvision.datasets import ImageFolder
 from benchmarks.common import Lines, isolated, on_every_core, timed
 from benchmarks.pipeline import ALEXNET, usual_transforms
 from finet.core.arrays import RowFiles, open_array
-from finet.core.devices import cores
+from finet.core.devices import cores, limit_threads
 from finet.core.errors import MissingData
-from finet.core.threads import limit_threads
 from finet.datasets.images import Square
 from finet.datasets.packed import pack
 from finet.nets.architectures import Architecture
 from finet.nets.building import build_network
 from finet.nets.features import extract
-from finet.nets.learner import Learner, fastest_convolutions, mixed_precision
 from finet.nets.recipe import Recipe
-from finet.nets.training import Training
+from finet.nets.training import Learner, Training, fastest_convolutions, mixed_precision
 from finet.study.study import Study
 
 NETWORK, RECIPE = Architecture(), Recipe(epochs=2, weight_decay=3e-3)

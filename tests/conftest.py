@@ -19,7 +19,7 @@ from finet import Study
 from finet.cli import main
 from finet.core.store import walk
 from finet.nets.batches import _row_constants
-from finet.nets.training import seeded
+from finet.nets.building import seeded
 from finet.pipeline.networks import TrainedNetwork, _loaded
 from finet.study.collect import collapse_stages, sensitivity_stage, statistics_stages
 

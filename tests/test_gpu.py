@@ -24,19 +24,16 @@ from finet import (
     Study,
     embed_images,
 )
-from finet.core.tensors import CPU
-from finet.core.threads import limit_threads
+from finet.core.devices import limit_threads
 from finet.nets import batches
 from finet.nets.architectures import Architecture
-from finet.nets.building import build_network
-from finet.nets.custom_parts import OwnCode
+from finet.nets.batches import feed
+from finet.nets.building import CPU, build_network, seeded
 from finet.nets.embedder import embed_squares, embedder
-from finet.nets.feeding import feed
-from finet.nets.learner import Learner, synchronise_batch_norm
 from finet.nets.recipe import Recipe
-from finet.nets.training import Training, seeded
+from finet.nets.training import Learner, OwnCode, Training, synchronise_batch_norm
 from finet.split import bucbam
-from finet.study.agreement import CHECKS
+from finet.study.doctor import CHECKS
 from finet.transfer import svm
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")

@@ -5,7 +5,7 @@ import pandas as pd
 from finet import Results
 from finet.compare.evaluation import Evaluation, panels
 from finet.core.files import SHIPPED
-from finet.core.formats import Panel, panel_markdown
+from finet.core.tables import Panel, panel_markdown
 from finet.methods.names import row_label
 from finet.report.ceiling import ceiling_table
 from finet.report.claim_figure import tally

@@ -20,7 +20,7 @@ from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
-from .errors import FinetError, listing
+from .errors import FinetError, listing, say
 from finet.core.files import (
     PRIVATE,
     Damaged,
@@ -31,7 +31,6 @@ from finet.core.files import (
     rename,
     write_json,
 )
-from .progress import say
 
 # %% ../../nbs/lib/core/output.ipynb #fed195bc
 EARLIER = "earlier"  # in an output folder

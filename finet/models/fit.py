@@ -21,11 +21,10 @@ import pandas as pd
 
 from ..core.arrays import take
 from ..core.devices import pick_device
-from ..core.errors import FinetError, FinetWarning
+from ..core.errors import FinetError, FinetWarning, progress, say
 from ..core.files import PRIVATE
 from ..core.output import EARLIER, is_edited, replacing, reserve
-from ..core.progress import progress, say
-from ..core.sheets import write_table
+from ..core.tables import write_table
 from ..datasets.lists import Columns
 from .head import Fitted, Head, Origin, fit_division, head_of
 from ..nets.architectures import Factory

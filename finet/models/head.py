@@ -25,11 +25,11 @@ from ..core.errors import FinetError
 from ..core.files import Damaged, TooNew
 from ..core.output import EARLIER, Output
 from ..core.schema import Schema
-from ..core.tensors import load_tensors, save_tensors
 from ..nets.architectures import Factory
 from ..nets.backbone import Backbone, LoadedBackbone
+from ..nets.building import load_tensors, save_tensors
 from ..nets.preprocessing import model_files
-from ..results.model_list import load_backbone, with_run_weights
+from ..results.runs import load_backbone, with_run_weights
 from ..split.base import parents_of
 from ..split_folder.folder import CLASSIFIER, Precomputed, moved
 from ..split_folder.migration import old_features

@@ -23,10 +23,9 @@ from .head import Fitted, load_fitted, sum_by_class
 from ..nets.architectures import OWN, Architecture, Factory, square_for
 from ..nets.backbone import least_side
 from ..nets.batches import centre_crops, normalise
-from ..nets.building import around_backbone
+from ..nets.building import around_backbone, load_network
 from ..nets.features import Features
-from ..nets.weights import load_network
-from ..results.model_list import MODELS, find_model, output_names
+from ..results.runs import MODELS, find_model, output_names
 from ..split_folder.folder import CLASSIFIER
 from ..transfer.fusion import Fusion, fused
 

@@ -22,7 +22,7 @@ from ..core.devices import pick_device
 from ..core.errors import FinetError
 from ..core.files import FORMAT, atomic
 from ..core.output import replace_file
-from ..core.sheets import table_bytes
+from ..core.tables import table_bytes
 from ..datasets.lists import Columns
 from ..datasets.supplied import is_path
 from .head import Head
@@ -30,7 +30,7 @@ from .loading import OwnNetworks, fitted_in, load_classifier, load_model
 from ..nets.architectures import Factory
 from ..nets.backbone import Backbone, Encoder, LoadedBackbone
 from ..pipeline.features import FEATURES
-from ..results.model_list import MODELS, load_backbone
+from ..results.runs import MODELS, load_backbone
 from ..split_folder.cache import CACHE, contents_of, open_cache
 from ..split_folder.folder import read_record
 from ..subgroups.assign import check_table_output

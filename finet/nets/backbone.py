@@ -14,11 +14,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, FiniteFloat, PositiveFloat
 
+from ..core.devices import torch
 from ..core.edits import check_unchanged, edits_in
-from ..core.errors import FinetError, FinetWarning
+from ..core.errors import FinetError, FinetWarning, say
 from ..core.files import digest, file_digest
-from ..core.lazy import torch
-from ..core.progress import say
 from ..core.schema import Schema
 from finet.nets.architectures import (
     BUILT_IN,
@@ -93,10 +92,9 @@ def least_side(architecture: Architecture, exact: bool) -> int | None:
 
 # %% ../../nbs/lib/nets/backbone.ipynb #823e306b
 _EMBEDDING = (  # the modules that turn an image into a backbone's features
-    *("datasets.decoding", "datasets.images", "datasets.deep", "datasets.supplied"),
-    *("nets.architectures", "nets.building", "nets.weights", "nets.checkpoints", "core.tensors"),
-    *("nets.zoo", "nets.hub", "nets.dinov2", "nets.embedder", "nets.features", "nets.batches"),
-    *("nets.feeding", "nets.backbone", "subgroups.embedding"),
+    *("datasets.images", "datasets.packed", "datasets.supplied", "subgroups.embedding"),
+    *("nets.architectures", "nets.building", "nets.checkpoints", "nets.batches"),
+    *("nets.features", "nets.embedder", "nets.backbone"),
 )
 
 
@@ -114,7 +112,7 @@ def _own_code(factory: Factory | None) -> dict[str, str]:
     """The fingerprint of the user's function, if there is one."""
     if factory is None:
         return {}
-    from finet.nets.custom_parts import OwnCode
+    from finet.nets.training import OwnCode
 
     return OwnCode(factory).fingerprints
 
@@ -160,7 +158,7 @@ class LoadedBackbone(Encoder):
         return published_architecture(name, size, own_weights=bool(self.weights))
 
     def _stored(self) -> tuple[torch.nn.Module, Architecture]:
-        from finet.nets.weights import load_network
+        from finet.nets.building import load_network
 
         return load_network(Path(str(self.weights)), self.factory)
 

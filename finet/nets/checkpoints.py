@@ -20,8 +20,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from ..core.errors import FinetError, FinetWarning, listing
-from ..core.progress import say
+from ..core.errors import FinetError, FinetWarning, listing, say
 
 # %% ../../nbs/lib/nets/checkpoints.ipynb #01e80ff3
 Weights = dict[str, Tensor]

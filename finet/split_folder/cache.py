@@ -20,11 +20,10 @@ from typing import Any
 import numpy as np
 
 from ..core.edits import IMPORTED
+from ..core.errors import progress
 from ..core.files import SHIPPED, digest, file_digest
-from ..core.progress import progress
 from ..core.store import STAGES
-from ..datasets.identity import content_of
-from ..datasets.imageset import ImageSet
+from ..datasets.imageset import ImageSet, content_of
 
 # %% ../../nbs/lib/split_folder/cache.ipynb #2747a30b
 CACHE = Path(STAGES, "images.sqlite")  # in the folder of a split

@@ -34,8 +34,8 @@ from finet.core.files import (
 )
 from ..core.output import EARLIER, Output, finish_switch, replacing
 from ..core.schema import Schema
-from ..core.sheets import read_text
 from ..core.store import STAGES
+from ..core.tables import read_text
 from ..datasets.imageset import ImageSet
 from ..datasets.names import plain_text
 from ..nets.architectures import Architecture

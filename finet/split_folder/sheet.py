@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.errors import FinetError, FinetWarning, listing
-from ..core.sheets import amended, column_name, headings, read_sheet
+from ..core.tables import amended, column_name, headings, read_sheet
 from ..datasets.imageset import ImageSet
 from ..datasets.lists import PATH_HEADINGS
 from finet.datasets.names import (

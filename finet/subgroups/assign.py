@@ -20,9 +20,10 @@ from ..core.arrays import take
 from ..core.devices import check_device
 from ..core.errors import FinetError, FinetWarning, listing
 from ..core.output import replace_file
-from ..core.sheets import NoHeader, read_sheet, table_bytes
+from ..core.tables import NoHeader, read_sheet, table_bytes
 from ..datasets.folders import is_image_file
 from ..datasets.lists import Columns
+from ..datasets.names import class_numbers
 from ..datasets.supplied import is_path
 from ..nets.architectures import Factory
 from ..split.base import check_number, parents_of, rows_of_each
@@ -30,7 +31,7 @@ from ..split.neighbours import VOTERS, isolation, nearest, place
 from ..split_folder.cache import Cache
 from ..split_folder.table import SplitImages
 from .embedding import embed_new, source_for
-from .inputs import class_numbers, images_to_embed, open_current
+from .inputs import images_to_embed, open_current
 from .suspects import CopyTest, mark_copies, neighbours_of, with_copies
 from .weak import find_weak
 

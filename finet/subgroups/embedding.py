@@ -26,18 +26,16 @@ import pandas as pd
 from PIL import Image
 
 from ..core.arrays import as_features, blocks, check_finite, take
-from ..core.devices import pick_device
-from ..core.errors import FinetError, FinetWarning, listing
+from ..core.devices import describe_device, pick_device
+from ..core.errors import FinetError, FinetWarning, listing, say
 from ..core.files import Damaged, digest
-from ..core.hardware import describe_device
-from ..core.progress import say
-from ..datasets.decoding import Decoder
 from ..datasets.imageset import ImageSet
-from ..datasets.names import leading_folders, plain_path, plain_text
+from ..datasets.names import names_meant, plain_path
+from ..datasets.packed import Decoder
 from ..datasets.supplied import is_path
 from ..nets.architectures import Factory, square_for
 from ..nets.backbone import Backbone, Encoder, LoadedBackbone, least_side
-from ..results.model_list import load_backbone
+from ..results.runs import load_backbone
 from ..split_folder.cache import THUMBNAIL, Cache, contents_of
 from ..split_folder.folder import Record, Split, stored_features
 from ..split_folder.table import ImageTable, SplitImages, rows_of
@@ -65,22 +63,11 @@ def sorted_order(names: list[str]) -> list[str]:
     return orders[0]
 
 # %% ../../nbs/lib/subgroups/embedding.ipynb #2fb976d0
-def _rows_by_name(names: list[str], images: ImageSet, origin: object) -> np.ndarray:
-    rows = {plain_text(plain_path(name)): row for row, name in enumerate(names)}
-    wanted = [plain_text(name) for name in images.names]
-    endings = [name for name in rows if name == wanted[0] or name.endswith(f"/{wanted[0]}")]
-    starts = [name.removesuffix(wanted[0]) for name in endings]
-    folder = plain_text(f"{images.root.absolute().as_posix()}/")
-    starts = [start for start in starts if folder.endswith(f"/{start.lstrip('/')}")] or starts
-    if len(starts) > 1 and "" not in starts:
-        raise FinetError(f"{origin} has features for {wanted[0]} under {listing(starts)}.")
-    start = min(starts, key=len, default="")
-    if absent := [name for name in wanted if start + name not in rows]:
-        for lead in leading_folders(wanted):
-            if all(name.removeprefix(lead) in rows for name in wanted):
-                return np.array([rows[name.removeprefix(lead)] for name in wanted])
+def _rows_by_name(paths: list[str], images: ImageSet, origin: object) -> np.ndarray:
+    rows = {name: row for row, name in enumerate(names_meant(paths, images.names, images.root))}
+    if absent := [name for name in images.names if name not in rows]:
         raise FinetError(f"{origin} has no features for {listing(absent)}.")
-    return np.array([rows[start + name] for name in wanted])
+    return np.array([rows[name] for name in images.names])
 
 
 def _paths_in_index(given: Any, images: ImageSet) -> list[str]:

@@ -16,9 +16,8 @@ import numpy as np
 import pandas as pd
 
 from ..core.arrays import take
-from ..report.pages import PALETTE, data_uri, render_page
-from ..split.base import rows_of_each
-from ..split.views import view_class
+from ..report.style import PALETTE, data_uri, render_page
+from ..split.base import rows_of_each, view_class
 from ..split_folder.folder import Record
 from ..split_folder.review import REVIEW_FORMAT, references
 from ..split_folder.sheet import SHEET

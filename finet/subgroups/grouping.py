@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import FinetWarning, counted, listing, noting
-from ..core.progress import say
+from ..core.errors import FinetWarning, counted, listing, noting, say
 from ..split.base import number_together, rows_of_each, split_with
 from ..split.tree import TreeSplit
 from ..split_folder.cache import Cache, reused

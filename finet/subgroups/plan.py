@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['OF_BUCBAM', 'FeatureChoice', 'EDITED', 'NOT_STORED', 'SplitParameters', 'make_splitter', 'named_features', 'Request',
-           'splitter_of', 'choose_splitter', 'choose_features', 'Plan', 'make_plan', 'check_same_features']
+           'splitter_of', 'choose_splitter', 'choose_features', 'SplitPlan', 'make_plan', 'check_same_features']
 
 # %% ../../nbs/lib/subgroups/plan.ipynb #23a2fcf4
 import warnings
@@ -183,7 +183,7 @@ def choose_features(request: Request, before: FeatureChoice | None) -> FeatureCh
     return choice.changed(exact=exact) if isinstance(choice, Backbone) else choice
 
 # %% ../../nbs/lib/subgroups/plan.ipynb #0238d9f6
-class Plan(Schema):
+class SplitPlan(Schema):
     """All that decides a split, besides its images."""
 
     splitter: SplitterChoice
@@ -210,7 +210,7 @@ def _sentence(splitter: SplitterChoice, features: FeatureChoice) -> str:
     return f"{splitter.kind} ({values}) on features from {Path(source).name}."
 
 
-def make_plan(request: Request, record: Record | None, sheet: str | None) -> Plan:
+def make_plan(request: Request, record: Record | None, sheet: str | None) -> SplitPlan:
     """The plan for a folder with this `record`, whose sheet has the checksum `sheet`."""
     if sheet and not (record or request.features):
         raise FinetError(
@@ -233,7 +233,7 @@ def make_plan(request: Request, record: Record | None, sheet: str | None) -> Pla
         raise FinetError(NOT_STORED.format(kind=splitter.kind))
 
     keeps_sheet = is_edited or is_lost
-    return Plan(
+    return SplitPlan(
         splitter=before if keeps_sheet and not request.chooses_splitter else splitter,
         features=features,
         method=(record.method if record else "") if keeps_sheet else _sentence(splitter, features),
@@ -243,7 +243,7 @@ def make_plan(request: Request, record: Record | None, sheet: str | None) -> Pla
     )
 
 # %% ../../nbs/lib/subgroups/plan.ipynb #0c8b4643
-def check_same_features(plan: Plan, record: Record | None, key: str | None) -> None:
+def check_same_features(plan: SplitPlan, record: Record | None, key: str | None) -> None:
     """Refuse features with another `key` than those of the sheet, if the plan keeps the sheet."""
     if not (plan.keeps_sheet and record and record.features_file):
         return

@@ -23,7 +23,7 @@ import pandas as pd
 from ..core.errors import FinetError, counted, listing
 from ..core.files import PRIVATE, file_digest, read_json, write_json
 from ..core.output import Output, replacing
-from ..core.sheets import write_table
+from ..core.tables import write_table
 from ..datasets.imageset import ImageSet
 from ..split_folder.cache import CACHE, STEP, THUMBNAIL, Cache, open_cache, step_key
 from ..split_folder.folder import CORRECTED

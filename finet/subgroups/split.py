@@ -18,21 +18,18 @@ from typing import Any
 import numpy as np
 
 from ..core.devices import check_device
-from ..core.errors import FinetError, FinetWarning, listing, noting
+from ..core.errors import FinetError, FinetWarning, listing, noting, say
 from ..core.files import file_digest
 from ..core.output import Output, replacing, reserve
-from ..core.progress import say
-from ..core.sheets import table_bytes
 from ..core.store import STAGES
-from ..datasets.deep import PARTLY
-from ..datasets.images import stretch_of
-from ..datasets.imageset import ImageSet
-from ..datasets.lists import Columns
-from ..datasets.on_disk import warn_of_copies
-from ..datasets.shapes import warn_of_cropping
+from ..core.tables import table_bytes
+from ..datasets.images import PARTLY, stretch_of
+from ..datasets.imageset import ImageSet, warn_of_cropping
+from ..datasets.lists import Columns, warn_of_copies
+from ..datasets.names import OtherImages
 from ..nets.architectures import Factory, square_for
 from ..nets.backbone import Backbone, LoadedBackbone
-from ..results.model_list import load_backbone
+from ..results.runs import load_backbone
 from ..split.registry import check_class_sizes
 from ..split_folder.cache import CACHE, Cache, keep_only, open_cache
 from finet.split_folder.folder import (
@@ -58,16 +55,16 @@ from .gallery import GALLERY, Findings
 from .grouping import find_groups, group_new_images, split_afresh
 from .inputs import LabelledImages, images_to_split, whole_path
 from finet.subgroups.plan import (
-    Plan,
     Request,
     SplitParameters,
+    SplitPlan,
     check_same_features,
     choose_splitter,
     make_plan,
     named_features,
     splitter_of,
 )
-from .predictions import OtherImages, Outcomes, outcomes_for_split
+from .predictions import Outcomes, outcomes_for_split
 from finet.subgroups.result import (
     FinerClasses,
     check_export,
@@ -79,7 +76,7 @@ from .suspects import SUSPECTS, find_suspects, mark_copies
 from .weak import STAND_IN, SUBGROUPS, YOURS, find_failures
 
 # %% ../../nbs/lib/subgroups/split.ipynb #35da7f11
-def _read_sheet(out: Path, table: ImageTable, images: ImageSet, plan: Plan) -> list[Line]:
+def _read_sheet(out: Path, table: ImageTable, images: ImageSet, plan: SplitPlan) -> list[Line]:
     lines: list[Line] = []
     with nullcontext() if plan.keeps_sheet else suppress(FinetError):
         lines = read_edits(out / SHEET, table, images)
@@ -90,7 +87,7 @@ def _read_sheet(out: Path, table: ImageTable, images: ImageSet, plan: Plan) -> l
 
 
 def _take_in(
-    file: Path, table: ImageTable, record: Record | None, plan: Plan
+    file: Path, table: ImageTable, record: Record | None, plan: SplitPlan
 ) -> tuple[list[str], bool]:
     """Apply a review. Returns the ids of its new changes, and whether it chose finer classes."""
     review, taken_in = read_review(file, table, record), record.taken_in if record else []
@@ -111,14 +108,14 @@ class _CheckedSplit:
     lines: list[Line]
     given: LabelledImages
     request: Request
-    plan: Plan
+    plan: SplitPlan
     table: ImageTable
     taken_in: list[str]
     source: LoadedBackbone | FeatureRows
 
 
 def _feature_source(
-    plan: Plan, record: Record | None, network: Factory | None
+    plan: SplitPlan, record: Record | None, network: Factory | None
 ) -> LoadedBackbone | None:
     if not isinstance(plan.features, Backbone):
         if network is not None:

@@ -22,7 +22,7 @@ from scipy.sparse.csgraph import connected_components
 
 from ..core.arrays import take
 from ..core.errors import FinetError
-from ..datasets.identity import likeness, sketch
+from ..datasets.imageset import likeness, sketch
 from ..split.base import renumber, rows_of_each
 from finet.split.neighbours import (
     VOTERS,

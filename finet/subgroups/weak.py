@@ -22,8 +22,8 @@ from sklearn.metrics import euclidean_distances, pairwise_distances_argmin
 
 from ..core.arrays import take
 from ..split.base import renumber, rows_of_each
-from ..split.graph import directions
 from ..split.neighbours import place
+from ..split.tree import directions
 from ..split_folder.cache import Cache, reused
 from ..split_folder.table import SplitImages
 from .predictions import Outcomes

@@ -12,7 +12,7 @@ import pytest
 import finet
 from finet import FinetError, Results, Study, sweep
 from finet.cli import _parser
-from finet.compare.swept import Sweep
+from finet.compare.sweep import Sweep
 
 METHODS = "SpeNet,Ensemble,SpeFiNet Kmeans-K2"
 

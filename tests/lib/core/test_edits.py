@@ -25,7 +25,7 @@ from finet.core.store import Stage, Store, walk
 from finet.models.loading import Embedder
 from finet.nets.architectures import Architecture
 from finet.nets.backbone import Backbone, LoadedBackbone
-from finet.results.joining import join
+from finet.results.results import join
 from finet.split.registry import SPLITTERS
 from finet.study.collect import collapse_stages, sensitivity_stage, statistics_stages
 

@@ -10,7 +10,7 @@ from finet.cli import main
 from finet.config.profile import DataSpec
 from finet.datasets.catalog import read_dataset
 from finet.datasets.hierarchy import read_wordnet
-from finet.datasets.imagenet import imagenet_hierarchy, read_grouping
+from finet.datasets.targets import imagenet_hierarchy, read_grouping
 from finet.pipeline.data import select
 
 

@@ -16,9 +16,8 @@ from finet import FinetError, Study
 from finet.cli import main
 from finet.datasets import download as module
 from finet.datasets.catalog import CATALOG, CLASS_LISTS, read_dataset
-from finet.datasets.download import unpack
-from finet.datasets.imagenet import imagenet_hierarchy
-from finet.datasets.resuming import _trusted, download
+from finet.datasets.download import _trusted, download, unpack
+from finet.datasets.targets import imagenet_hierarchy
 
 CONTENT = bytes(range(256)) * 100
 MD5 = hashlib.md5(CONTENT).hexdigest()

@@ -12,9 +12,9 @@ from miniatures import class_folders
 from PIL import Image, ImageOps
 
 from finet import FinetError
-from finet.core.sheets import read_sheet, write_sheet
+from finet.core.tables import read_sheet, write_sheet
 from finet.datasets.images import read_image
-from finet.datasets.on_disk import locate_parts, read_own
+from finet.datasets.lists import locate_parts, read_own
 
 GREY = (np.arange(12 * 8).reshape(8, 12) * 2).astype(np.uint8)
 CLEAN = "path,label\n007/000.png,007\nNA/000.png,NA\né/000.png,é\n"

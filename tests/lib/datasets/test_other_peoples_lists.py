@@ -11,11 +11,9 @@ from miniatures import class_folders, table, write
 from PIL import Image
 
 from finet import FinetError, load_classifier, split_images
-from finet.core.sheets import read_sheet, write_sheet
-from finet.datasets.deep import black_and_white
-from finet.datasets.images import read_image
-from finet.datasets.lists import Columns
-from finet.datasets.on_disk import locate_parts, read_own
+from finet.core.tables import read_sheet, write_sheet
+from finet.datasets.images import black_and_white, read_image
+from finet.datasets.lists import Columns, locate_parts, read_own
 from finet.models.fit import fit_classifier
 from finet.split_folder.folder import read_record
 

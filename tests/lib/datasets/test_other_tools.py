@@ -18,7 +18,7 @@ from finet.datasets.imageset import ImageSet
 from finet.datasets.lists import Columns
 from finet.datasets.supplied import read_supplied
 from finet.models.train import _held_out, _read_parts
-from finet.pipeline.copies import originals
+from finet.pipeline.data import originals
 from finet.split_folder.cache import Cache
 from finet.split_folder.table import SplitImages, rows_of
 from finet.subgroups.predictions import read_predictions

@@ -14,7 +14,7 @@ import finet
 from finet import FinetError, KMeansSplit, Study, fuse
 from finet.report.report import headline
 from finet.report.score_figures import averages_figure
-from finet.results.joining import join
+from finet.results.results import join
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
 

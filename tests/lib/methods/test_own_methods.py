@@ -22,7 +22,7 @@ from torchvision import transforms
 
 import finet
 from finet import FinetError, FinetWarning, PerClass, Study
-from finet.nets.learner import Learner
+from finet.nets.training import Learner
 from finet.study.runner import experiment_notebooks, run_notebook
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")

@@ -29,7 +29,7 @@ def test_running_out_of_memory_is_one_message(images, tmp_path, monkeypatch, cap
     def exhausted(*_):
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
-    monkeypatch.setattr("finet.nets.learner.Learner.step", exhausted)
+    monkeypatch.setattr("finet.nets.training.Learner.step", exhausted)
     assert main(["train", str(images), "--out", str(tmp_path / "run")]) == 1
     assert "Lower batch_size" in capsys.readouterr().err
 

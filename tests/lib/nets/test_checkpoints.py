@@ -15,8 +15,8 @@ from safetensors.torch import save_file
 
 from finet import FinetError, FinetWarning, evaluate
 from finet.nets.backbone import Backbone, LoadedBackbone
+from finet.nets.building import zoo_backbone
 from finet.nets.checkpoints import load_own_weights
-from finet.nets.zoo import zoo_backbone
 
 pytestmark = pytest.mark.filterwarnings("always::finet.core.errors.FinetWarning")
 

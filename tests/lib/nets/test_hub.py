@@ -13,7 +13,7 @@ from torch import nn
 from finet import FinetError, FinetWarning, Study, split_images, train_images
 from finet.nets.backbone import Backbone, LoadedBackbone
 from finet.nets.batches import normalise
-from finet.nets.training import seeded
+from finet.nets.building import seeded
 
 SMALL = {"image_size": 32, "patch_size": 8, "hidden_size": 16, "intermediate_size": 8}
 SMALL |= {"num_hidden_layers": 1, "num_attention_heads": 2}

@@ -14,10 +14,9 @@ from finet import Results, load_model
 from finet.cli import main
 from finet.core import tensors
 from finet.nets.architectures import Architecture
-from finet.nets.building import build_network
-from finet.nets.learner import Learner
+from finet.nets.building import build_network, seeded
 from finet.nets.recipe import Recipe
-from finet.nets.training import Training, seeded
+from finet.nets.training import Learner, Training
 from finet.study.collect import collect
 from finet.study.study import Study
 

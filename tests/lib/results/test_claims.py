@@ -8,7 +8,7 @@ from finet.config.profile import Profile
 from finet.report.tables import score_table
 from finet.results.claims import comparisons, judge
 from finet.results.intervals import Sample
-from finet.results.storage import KEYS
+from finet.results.runs import KEYS
 from finet.transfer.scores import bootstrap
 
 HEADLINE = "SpeFiNet-BUCBAM beats SpeNet"

@@ -8,7 +8,7 @@ from torch import nn
 from finet import FinetError, PerClass, Results, Study
 from finet.cli import main
 from finet.results.claims import comparisons
-from finet.results.joining import join
+from finet.results.results import join
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from miniatures import own_files, picture
 
 from finet import FinetError, KMeansSplit, Results, Study, list_runs, load_model, write_report
 from finet.results import runs
-from finet.results.model_list import find_model
+from finet.results.runs import find_model
 from finet.study.runner import needed_notebooks
 
 

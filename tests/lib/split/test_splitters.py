@@ -22,8 +22,8 @@ from finet import (
     RandomSplit,
     SpectralSplit,
 )
+from finet.core.devices import limit_threads
 from finet.core.linalg import Points
-from finet.core.threads import limit_threads
 from finet.split.bucbam import matching_high_score, mean_count
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")

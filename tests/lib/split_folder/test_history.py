@@ -12,7 +12,7 @@ from PIL import Image
 
 from finet import FinetError, FinetWarning, Study, split_images
 from finet.datasets.lists import Columns
-from finet.methods.edited import edited_labels
+from finet.methods.ours import edited_labels
 from finet.split_folder.folder import edited_rows, open_split
 from finet.subgroups.inputs import images_to_embed, images_to_split
 

@@ -15,7 +15,7 @@ from miniatures import write
 
 from finet import FinetError, FinetWarning
 from finet.study import copying as module
-from finet.study.copying import copying, restore, save_copy
+from finet.study.runner import copying, restore, save_copy
 
 OUT, DRIVE = Path("run"), Path("drive")
 CHECKPOINT = "stages/network/a/checkpoint.safetensors"

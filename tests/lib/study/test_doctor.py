@@ -9,8 +9,7 @@ from simulated_gpu import Simulation
 
 from finet import FinetError, FinetWarning, Study
 from finet.cli import main
-from finet.core.devices import pick_device
-from finet.core.hardware import describe_device
+from finet.core.devices import describe_device, pick_device
 from finet.study import agreement
 
 

@@ -14,7 +14,7 @@ import pytest
 
 from finet import Results
 from finet.datasets.catalog import CATALOG
-from finet.datasets.resuming import download
+from finet.datasets.download import download
 
 SHORTER = """
 base = "mini"

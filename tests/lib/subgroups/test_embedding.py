@@ -14,9 +14,8 @@ from finet import FinetError, embed_images, export_model, fit_classifier, split_
 from finet.core import progress
 from finet.datasets.images import read_image
 from finet.nets.architectures import Architecture
-from finet.nets.building import build_network
+from finet.nets.building import build_network, seeded
 from finet.nets.embedder import embedder
-from finet.nets.training import seeded
 
 
 @pytest.fixture(autouse=True)
