@@ -17,6 +17,7 @@ from simulated_gpu import Simulation, simulate
 
 from finet import Study
 from finet.cli import main
+from finet.core.files import read_json
 from finet.core.store import walk
 from finet.nets.batches import _row_constants
 from finet.nets.building import seeded
@@ -242,6 +243,20 @@ def tiny(tmp_path):
             class_folders(tmp_path / name / part, classes, count)
     (tmp_path / "tiny.toml").write_text(TINY_PROFILE)
     return tmp_path / "tiny.toml"
+
+
+@pytest.fixture
+def trained(tmp_path):
+    """The titles of the networks that any process has built since the last call, in order."""
+    seen = set()
+
+    def since_last_call(folder=tmp_path):
+        manifests = Path(folder).rglob("stages/network/*/stage.json")
+        new = {(path.stat().st_mtime_ns, path) for path in manifests} - seen
+        seen.update(new)
+        return [read_json(path)["title"].partition(" (")[0] for _, path in sorted(new)]
+
+    return since_last_call
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ from finet.nets.recipe import Recipe
 from finet.nets.training import Learner, OwnCode, Training, synchronise_batch_norm
 from finet.split import bucbam
 from finet.study.doctor import CHECKS
-from finet.transfer import svm
+from finet.transfer import probe
 
 pytestmark = pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
 CUDA = torch.device("cuda")
@@ -74,7 +74,7 @@ def test_every_splitter_agrees(gpu):
 
 
 def test_the_probes_double_precision_fallback_agrees(gpu, monkeypatch):
-    minimise, types = svm._minimise, set()
+    minimise, types = probe._minimise, set()
 
     def failing_in_single_precision(ridge, signs, C, start, rounds):
         types.add(signs.dtype)
@@ -82,7 +82,7 @@ def test_the_probes_double_precision_fallback_agrees(gpu, monkeypatch):
 
     x, y = load_digits(n_class=4, return_X_y=True)
     expected = LinearProbe(1, device="cpu").fit(x[:200] / 16, y[:200]).predict(x / 16)
-    monkeypatch.setattr(svm, "_minimise", failing_in_single_precision)
+    monkeypatch.setattr(probe, "_minimise", failing_in_single_precision)
     found = LinearProbe(1, device=str(gpu)).fit(x[:200] / 16, y[:200]).predict(x / 16)
     assert torch.float64 in types and (found == expected).mean() > 0.99
 
@@ -300,7 +300,7 @@ def test_training_keeps_the_users_cudnn_settings(torch_settings, monkeypatch):
 def test_the_solvers_never_run_in_tf32(torch_settings, monkeypatch, switch, on):
     products, seen = torch_settings.cuda.matmul, []
     setattr(products, switch, on)
-    for module in (svm, bucbam):
+    for module in (probe, bucbam):
         monkeypatch.setattr(
             module, "matmul", lambda a, b: seen.append(products.allow_tf32) or a @ b
         )

@@ -10,7 +10,7 @@ from miniatures import class_folders
 from torch import nn
 
 from finet import FinetError, FinetWarning, Results, Study, evaluate, universality
-from finet.compare import layers as module
+from finet.compare import candidates as module
 from finet.compare.evaluation import Evaluation
 
 

@@ -28,13 +28,16 @@ def run(tiny, command):
     return lambda *words, **options: command("sweep", *words, *flags, **options)
 
 
-def test_a_sweep_shares_its_stages_and_gives_each_studys_scores(run, tiny):
+def test_a_sweep_shares_its_stages_and_gives_each_studys_scores(run, tiny, trained):
     plan = run("split_layer", "fc1", "fc2", "--dry-run")
     assert len(re.findall("to do +network", plan)) == 4 and not Path("out").exists()
-    assert run("split_layer", "fc1", "fc2").count("Training") == 4
+    run("split_layer", "fc1", "fc2")
+    assert len(trained()) == 4
     first = Path("out/sweep.csv").read_bytes()
-    assert "Training" not in run("split_layer", "fc1", "fc2") and not Path("out/earlier").exists()
-    assert run("split_layer", "fc1", "conv3", "fc2").count("Training") == 1
+    run("split_layer", "fc1", "fc2")
+    assert trained() == [] and not Path("out/earlier").exists()
+    run("split_layer", "fc1", "conv3", "fc2")
+    assert len(trained()) == 1
     assert Path("out/earlier/sweep-1.csv").read_bytes() == first
     assert Path("out/figures/sweep.png").exists() and Path("out/earlier/sweep-1.png").exists()
 

@@ -88,11 +88,6 @@ def study(profile, **more):
     return Study(profile, **{"out": profile.parent / "run", "device": "cpu", "workers": 1} | more)
 
 
-def trained(capsys):
-    lines = capsys.readouterr().err.splitlines()
-    return [line[9:].partition(" (")[0] for line in lines if line.startswith("Training")]
-
-
 @pytest.fixture
 def plugged(tiny):
     (tiny.parent / "mine.py").write_text(PLUGIN)
@@ -100,7 +95,7 @@ def plugged(tiny):
     return tiny
 
 
-def test_a_clusterer_becomes_rows_of_the_tables(tiny, tmp_path, capsys):
+def test_a_clusterer_becomes_rows_of_the_tables(tiny, tmp_path, trained):
     def gmm(components):
         return {"GMM": PerClass(make_pipeline(PCA(3), GaussianMixture(components)))}
 
@@ -111,11 +106,11 @@ def test_a_clusterer_becomes_rows_of_the_tables(tiny, tmp_path, capsys):
     assert "SpeFiNet GMM" in (tmp_path / "report/tables/table1.md").read_text("utf-8")
     assert finet.load_classifier(tmp_path / "run", "finet gmm").classes[:3] == ["a_1", "a_2", "b_1"]
 
-    capsys.readouterr()
+    trained()
     study(tiny, splitters=gmm(2)).run()
-    assert trained(capsys) == []
+    assert trained() == []
     study(tiny, splitters=gmm(3)).run()
-    assert trained(capsys) == ["FiNet GMM"]
+    assert trained() == ["FiNet GMM"]
 
 
 def test_own_methods_choose_labels_networks_and_what_is_fused(tiny, tmp_path):
@@ -144,11 +139,11 @@ def test_own_methods_choose_labels_networks_and_what_is_fused(tiny, tmp_path):
     assert mixed(mixed.preprocess(tmp_path / "shapes/test/a/000.png")[None]).shape == (1, 24 + 180)
 
 
-def test_rows_that_need_no_training(tiny, tmp_path, capsys):
+def test_rows_that_need_no_training(tiny, tmp_path, trained):
     pixels = nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten())
     own = {"Frozen pixels": lambda pipeline: [pipeline.frozen(pixels)]}
     results = study(tiny, methods="Untrained,Frozen pixels", own_methods=own, seeds=2).run()
-    assert trained(capsys) == [] and results.table().seeds.tolist() == [2, 2]
+    assert trained() == [] and results.table().seeds.tolist() == [2, 2]
     assert results.table().avg["Frozen pixels"] > 90  # each class has its own four colours
     page = finet.write_report(results, tmp_path / "run").read_text("utf-8")
     assert "Untrained" in page and "Frozen pixels" in page
@@ -185,17 +180,17 @@ def test_without_its_weights_a_frozen_row_is_absent_and_the_rest_runs(tiny, monk
     assert "no network" in results.why_absent("main", name)
 
 
-def test_an_edit_to_own_code_is_never_answered_from_the_cache(plugged, tmp_path, capsys):
+def test_an_edit_to_own_code_is_never_answered_from_the_cache(plugged, tmp_path, trained):
     def outputs_after(old="", new=""):
         (tmp_path / "mine.py").write_text(PLUGIN.replace(old, new))
         return (
             study(plugged, methods="FiNet Alternate,Two losses").run().run["networks"][1]["outputs"]
         )
 
-    assert outputs_after() == 8 and len(trained(capsys)) == 3
-    assert outputs_after("PARTS = 2", "# a comment\n\nPARTS = 2") == 8 and trained(capsys) == []
-    assert outputs_after("PARTS = 2", "PARTS = 3") == 12 and trained(capsys) == ["FiNet Alternate"]
-    assert outputs_after("return 2 *", "return 3 *") == 8 and trained(capsys) == ["doubled"]
+    assert outputs_after() == 8 and len(trained()) == 3
+    assert outputs_after("PARTS = 2", "# a comment\n\nPARTS = 2") == 8 and trained() == []
+    assert outputs_after("PARTS = 2", "PARTS = 3") == 12 and trained() == ["FiNet Alternate"]
+    assert outputs_after("return 2 *", "return 3 *") == 8 and trained() == ["doubled"]
     with pytest.raises(ZeroDivisionError):
         outputs_after("self.labels_ =", "1 / 0; self.labels_ =")
 
@@ -213,7 +208,7 @@ def test_a_change_between_two_runs_of_one_study_counts(tiny):
     assert same.run().run["networks"][1]["outputs"] == 12
 
 
-def test_code_that_cannot_be_followed_says_so_and_is_not_cached(tiny, capsys):
+def test_code_that_cannot_be_followed_says_so_and_is_not_cached(tiny, trained):
     lock = threading.Lock()
 
     def loss(logits, labels):
@@ -223,7 +218,7 @@ def test_code_that_cannot_be_followed_says_so_and_is_not_cached(tiny, capsys):
     for _ in range(2):
         with pytest.warns(FinetWarning, match="your loss has changed, as it uses a lock"):
             study(tiny, loss=loss, methods="Ensemble", workers=2).run()
-        assert trained(capsys) == ["SpeNet", "second SpeNet"]
+        assert trained() == ["SpeNet", "second SpeNet"]
 
 
 def test_a_helper_runs_code_that_exists_only_in_this_process(tiny, monkeypatch):
@@ -298,7 +293,7 @@ def test_the_transform_is_what_the_network_trains_on(tmp_path):
     assert table.train_accuracy[0] < 50
 
 
-def test_own_code_is_cached_across_processes(tmp_path):
+def test_own_code_is_cached_across_processes(tmp_path, trained):
     script = """
 import numpy as np, torch, finet
 class Net(torch.nn.Sequential):
@@ -309,13 +304,9 @@ def loss(logits, labels):
 images = np.random.default_rng(0).random((8, 4, 4, 3))
 finet.train_images((images, [0, 1] * 4), "run", network=Net, loss=loss, steps=1, device="cpu")
 """
-    logs = [
-        subprocess.run(
-            [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
-        ).stderr
-        for _ in range(2)
-    ]
-    assert [log.count("Training") for log in logs] == [2, 0]
+    for networks in (2, 0):
+        subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+        assert len(trained()) == networks
 
 
 def forms(images, labels, folder):

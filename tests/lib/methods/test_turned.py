@@ -50,12 +50,12 @@ def test_so_does_a_gpu(skies, tmp_path, gpu):
     assert_names_class_and_turn(tmp_path / "run", skies)
 
 
-def test_it_shares_spenet_with_bucbam_and_becomes_the_default_model(skies, tmp_path, capsys):
+def test_it_shares_spenet_with_bucbam_and_becomes_the_default_model(skies, tmp_path, trained):
     run, quick = tmp_path / "run", QUICK | {"epochs": 1, "device": "cpu"}
     train_images(skies, run, **quick)
-    capsys.readouterr()
+    assert "SpeNet" in trained()
     assert train_images(skies, run, finer_classes="turned", **quick).outputs.tolist() == [2, 8]
-    assert "Training SpeNet" not in capsys.readouterr().err
+    assert trained() == ["FiNet Turned"]
     default, turned = load_model(run), load_model(run, "SpeFiNet Turned")
     assert all(map(torch.equal, default.parameters(), turned.parameters()))
 

@@ -34,7 +34,7 @@ def test_running_out_of_memory_is_one_message(images, tmp_path, monkeypatch, cap
     assert "Lower batch_size" in capsys.readouterr().err
 
 
-def test_from_an_edited_sheet_to_features(images, tmp_path, ready, capsys):
+def test_from_an_edited_sheet_to_features(images, tmp_path, ready, capsys, trained):
     split_images(images, tmp_path / "split", **ready)
     sheet = tmp_path / "split/labels.csv"
     assert train_images(images, tmp_path / "run", sheet, **QUICK).outputs.tolist() == [2, 4]
@@ -42,9 +42,9 @@ def test_from_an_edited_sheet_to_features(images, tmp_path, ready, capsys):
     sheet.write_text(
         "\r\n".join([header.upper(), *lines[::-1]]).replace("_1", " asleep"), "utf-8-sig"
     )
-    capsys.readouterr()
+    assert len(trained()) == 2
     train_images(images, tmp_path / "run", sheet, **QUICK)
-    assert "Training" not in capsys.readouterr().err
+    assert trained() == []
     sheet.write_text("\n".join([header, *lines[1:]]).replace("cat_2", "cat_1"), "utf-8")
     assert train_images(images, tmp_path / "run", sheet, **QUICK).outputs.tolist() == [2, 3]
     assert "leaves out 1 images" in capsys.readouterr().err

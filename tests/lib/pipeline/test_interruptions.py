@@ -12,7 +12,6 @@ import torch
 
 from finet import Results, load_model
 from finet.cli import main
-from finet.core import tensors
 from finet.nets.architectures import Architecture
 from finet.nets.building import build_network, seeded
 from finet.nets.recipe import Recipe
@@ -149,7 +148,7 @@ def test_a_full_disk_loses_nothing(tiny, tmp_path, monkeypatch, capsys):
             "0",
         ]
 
-    write, room = tensors.Path.write_bytes, iter(range(2))
+    write, room = Path.write_bytes, iter(range(2))
 
     def filling(path, content):
         if path.suffix == ".safetensors" and next(room, None) is None:
@@ -158,7 +157,7 @@ def test_a_full_disk_loses_nothing(tiny, tmp_path, monkeypatch, capsys):
         return write(path, content)
 
     with monkeypatch.context() as patch:
-        patch.setattr(tensors.Path, "write_bytes", filling)
+        patch.setattr(Path, "write_bytes", filling)
         assert main(command("run")) == 1
     assert "Free some space" in capsys.readouterr().err and not list(tmp_path.rglob(".partial-*"))
     assert main(command("run")) == 0 and "Carrying on from step 2" in capsys.readouterr().err
@@ -182,12 +181,12 @@ def test_two_processes_train_one_network(tiny, tmp_path):
     )
 
 
-def test_workers_sharing_a_folder_train_nothing_twice(tiny, tmp_path):
+def test_workers_sharing_a_folder_train_nothing_twice(tiny, tmp_path, trained):
     workers = [start_study(tiny, tmp_path / "run", seeds=2, epochs=30) for _ in range(2)]
-    logs = [
-        [line for line in worker.communicate()[1].splitlines() if line.startswith("Training")]
-        for worker in workers
-    ]
-    assert [worker.returncode for worker in workers] == [0, 0]
-    assert len(logs[0] + logs[1]) == len(set(logs[0] + logs[1])) == 6
+    built = []
+    while any(worker.poll() is None for worker in workers):
+        built += trained()
+        time.sleep(0.05)
+    assert [worker.wait() for worker in workers] == [0, 0]
+    assert len(built + trained()) == 6
     assert len(Results.load(tmp_path / "run").scores) == 8

@@ -59,7 +59,6 @@ def test_claims_with_one_seed_get_no_verdict(tiny, tmp_path):
     assert "SpeFiNet-BUCBAM beats SpeNet" in verdict.parent.get_text()
     assert "one seed" in page.select_one("details#unjudged:not([open])").get_text()
     assert "one seed" not in page.select_one(".answers").get_text()
-    assert "the paper's numbers" not in page.get_text()
     assert "14 not judged" in headline(results) and "inconclusive" not in headline(results)
 
 

@@ -14,7 +14,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from miniatures import write
 
 from finet import FinetError, FinetWarning
-from finet.study import copying as module
+from finet.study import runner as module
 from finet.study.runner import copying, restore, save_copy
 
 OUT, DRIVE = Path("run"), Path("drive")
@@ -104,6 +104,10 @@ def test_the_colab_notebook_carries_on_from_drive(tiny, tmp_path, monkeypatch, c
     shell = InteractiveShell()
     shell.system = shell.system_piped
 
+    def networks(machine):
+        """A manifest differs each time that its stage is built, as it holds the files' times."""
+        return {path.read_text() for path in Path(machine).glob("stages/network/*/stage.json")}
+
     def connect(machine, package="."):
         shell.user_ns.update(package=package, profile=tiny, device="cpu", kept=DRIVE, local=machine)
         for cell in [cell for cell in cells if cell.cell_type == "code"][1:]:
@@ -111,6 +115,9 @@ def test_the_colab_notebook_carries_on_from_drive(tiny, tmp_path, monkeypatch, c
         return capsys.readouterr().out
 
     assert "No folder absent" in connect("first", "absent") and not colab.files.download.called
-    assert "Training SpeNet" in connect("first") and not (DRIVE / "stages/pack").exists()
-    assert "Training" not in connect("second") and (DRIVE / "report.html").exists()
+    connect("first")
+    first = networks("first")
+    assert first and not (DRIVE / "stages/pack").exists()
+    connect("second")
+    assert networks("second") == first and (DRIVE / "report.html").exists()
     assert colab.drive.flush_and_unmount.call_count == 3 and colab.files.download.call_count == 2

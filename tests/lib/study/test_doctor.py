@@ -10,7 +10,7 @@ from simulated_gpu import Simulation
 from finet import FinetError, FinetWarning, Study
 from finet.cli import main
 from finet.core.devices import describe_device, pick_device
-from finet.study import agreement
+from finet.study import doctor
 
 
 @pytest.fixture
@@ -76,10 +76,10 @@ def test_a_gpu_is_checked_and_a_wrong_answer_fails(simulated, monkeypatch, capsy
     simulated(Simulation(precision="float16"))
     assert main(["doctor"]) == 0
     report = capsys.readouterr().out
-    assert report.count("agrees") == len(agreement.CHECKS) and "trains in float16" in report
+    assert report.count("agrees") == len(doctor.CHECKS) and "trains in float16" in report
 
-    for name in set(agreement.CHECKS) - {"features"}:
-        monkeypatch.delitem(agreement.CHECKS, name)
+    for name in set(doctor.CHECKS) - {"features"}:
+        monkeypatch.delitem(doctor.CHECKS, name)
     convolve = torch.nn.Conv2d.forward
     monkeypatch.setattr(
         torch.nn.Conv2d, "forward", lambda self, x: convolve(self, x) + 0.1 * x.is_cuda

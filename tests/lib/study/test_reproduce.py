@@ -142,11 +142,11 @@ def test_reproduce_from_a_wheel(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_demo_from_a_git_url(tmp_path):
+def test_the_demo_from_a_git_url(tmp_path, trained):
     finet = install(f"git+{ROOT.as_uri()}", tmp_path)
-    first, second = finet("reproduce", "--verbose"), finet("reproduce", "--verbose")
-    assert first.returncode == 0 and "Training" in first.stderr
-    assert second.stdout == first.stdout and "Training" not in second.stderr
+    first = finet("reproduce")
+    assert first.returncode == 0 and trained()
+    assert finet("reproduce").stdout == first.stdout and trained() == []
     assert finet("report", "mini", "--out", "shipped").returncode == 0
 
 

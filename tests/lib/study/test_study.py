@@ -17,7 +17,8 @@ from finet.pipeline.keys import LEFT_OUT, schema_key, splitter_key
 from finet.pipeline.networks import TrainedNetwork
 from finet.report.cluster_figures import examples_figure
 from finet.split.kmeans import KMeansSplit
-from finet.study import disk, status
+from finet.study import plan as planning
+from finet.study import runner
 from finet.study.collect import collect, train_networks
 from finet.study.plan import plan
 from finet.study.study import Study
@@ -31,22 +32,14 @@ def run(profile, out="run", **parameters):
     return collect(opened(profile, out, **parameters).check())
 
 
-def trained(capsys):
-    return [
-        line[9:].partition(" (")[0]
-        for line in capsys.readouterr().err.splitlines()
-        if line.startswith("Training")
-    ]
-
-
-def test_only_what_depends_on_a_change_is_recomputed(tiny, capsys):
+def test_only_what_depends_on_a_change_is_recomputed(tiny, trained):
     first = run(tiny)
-    assert trained(capsys) == ["SpeNet", "second SpeNet", "FiNet BUCBAM-SS"]
-    assert run(tiny).scores.equals(first.scores) and trained(capsys) == []
+    assert trained() == ["SpeNet", "second SpeNet", "FiNet BUCBAM-SS"]
+    assert run(tiny).scores.equals(first.scores) and trained() == []
     run(tiny, high_score=0.95)
-    assert trained(capsys) == ["FiNet BUCBAM-SS"]
+    assert trained() == ["FiNet BUCBAM-SS"]
     run(tiny, probe_c=5)
-    assert trained(capsys) == []
+    assert trained() == []
 
 
 def test_the_same_seed_gives_the_same_scores_and_another_does_not(tiny):
@@ -60,22 +53,19 @@ def test_the_same_seed_gives_the_same_scores_and_another_does_not(tiny):
     assert all(network["validation_accuracy"] > 25 for network in first.run["networks"])
 
 
-def test_changed_images_invalidate_but_moved_ones_do_not(tiny, tmp_path, capsys):
+def test_changed_images_invalidate_but_moved_ones_do_not(tiny, tmp_path, trained):
     before = run(tiny, methods="SpeNet")
     shutil.copytree(tmp_path / "shapes", tmp_path / "moved", copy_function=shutil.copy)
     tiny.write_text(tiny.read_text().replace('path = "shapes"', 'path = "moved"'))
-    capsys.readouterr()
+    trained()
     run(tiny, methods="SpeNet")
-    assert trained(capsys) == []
+    assert trained() == []
     for number in range(6):
         picture(tmp_path / f"others/test/x/{number:03d}.png", "y")
-    assert (
-        run(tiny, methods="SpeNet").scores.score[0] < before.scores.score[0]
-        and trained(capsys) == []
-    )
+    assert run(tiny, methods="SpeNet").scores.score[0] < before.scores.score[0] and trained() == []
     picture(tmp_path / "moved/train/a/000.png", "b")
     run(tiny, methods="SpeNet")
-    assert trained(capsys) == ["SpeNet"]
+    assert trained() == ["SpeNet"]
 
 
 @pytest.mark.parametrize(
@@ -197,12 +187,12 @@ def test_a_nan_loss_stops_the_run_and_stores_no_network(tiny, tmp_path):
     assert not list((tmp_path / "run/stages/network").glob("*/*"))
 
 
-def test_damaged_images_are_listed_together_before_training_or_skipped(tiny, tmp_path, capsys):
+def test_damaged_images_are_listed_together_before_training_or_skipped(tiny, tmp_path, trained):
     (tmp_path / "shapes/train/a/000.png").write_text("no image")
     (tmp_path / "others/test/y/003.png").write_bytes(b"")
     with pytest.raises(FinetError, match=r"(?s)a/000\.png.*y/003\.png"):
         run(tiny)
-    assert trained(capsys) == []
+    assert trained() == []
     datasets = run(tiny, skip_damaged=True, methods="SpeNet").run["datasets"]
     assert [(d["skipped"], d["train"], d["test"]) for d in datasets] == [
         (["a/000.png"], 63, 24),
@@ -241,9 +231,9 @@ def test_a_dry_run_counts_reading_what_memory_cannot_hold(tiny, monkeypatch):
     cached = opened(tiny, methods="SpeNet").plan()
     assert cached.stages.reading.sum() == 0
     source = 64 * 12 * 12 * 3
-    memory = SimpleNamespace(total=source / 4 / disk.CACHED_SHARE)
-    monkeypatch.setattr(disk.psutil, "virtual_memory", lambda: memory)
-    monkeypatch.setattr(disk.Disk, "measured_rate", source / 100)  # 100 seconds for a pass
+    memory = SimpleNamespace(total=source / 4 / planning.CACHED_SHARE)
+    monkeypatch.setattr(planning.psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr(planning.Disk, "measured_rate", source / 100)  # 100 seconds for a pass
     slow = opened(tiny, methods="SpeNet").plan()
     assert slow.stages.query("kind == 'network'").reading.item() == pytest.approx(8 * 75)
     assert slow.seconds > 600 and "75% of it is read again on every pass" in str(slow)
@@ -276,8 +266,8 @@ def test_regimes_that_a_parameter_makes_identical_are_not_compared():
 
 def test_the_time_left_does_not_judge_probes_by_the_pace_of_training(tiny, monkeypatch):
     study, clock = opened(tiny, steps=1, methods="SpeNet,Ensemble"), SimpleNamespace(now=0)
-    monkeypatch.setattr(status, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    shown = status.Status(study, notebooks=9)
+    monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    shown = runner.Status(study, notebooks=9)
     spenet, ensemble = study.trials
 
     def after(seconds, stages):

@@ -11,7 +11,7 @@ from PIL import Image
 from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 
 from finet import FinetError, embed_images, export_model, fit_classifier, split_images
-from finet.core import progress
+from finet.core import errors
 from finet.datasets.images import read_image
 from finet.nets.architectures import Architecture
 from finet.nets.building import build_network, seeded
@@ -97,9 +97,9 @@ def test_a_large_jpeg_is_reduced_upright_and_no_further_than_asked():
 
 
 def test_embedding_has_one_bar_which_counts_images(monkeypatch):
-    bars, make = [], progress.tqdm
+    bars, make = [], errors.tqdm
     monkeypatch.delenv("FINET_QUIET", raising=False)
-    monkeypatch.setattr(progress, "tqdm", lambda *a, **k: bars.append(make(*a, **k)) or bars[-1])
+    monkeypatch.setattr(errors, "tqdm", lambda *a, **k: bars.append(make(*a, **k)) or bars[-1])
     count = len(split_images("photos", "split", backbone="dino").features)
     (bar,) = [bar for bar in bars if bar.desc not in ("fingerprinting", "splitting")]
     assert (bar.desc, bar.n, bar.total, bar.unit) == ("embedding", count, count, " images")

@@ -16,7 +16,7 @@ from sklearn.svm import LinearSVC
 
 from finet import FinetError, LinearProbe, fuse, universality
 from finet.results.published import read_published
-from finet.transfer import svm
+from finet.transfer import probe
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning:finet")
 X, Y = (part[:400] for part in load_digits(return_X_y=True))
@@ -55,8 +55,8 @@ def test_the_objective_is_within_a_thousandth_of_linearsvc(count, width, classes
 
 def test_no_gram_matrix_is_built_beyond_the_limit(monkeypatch):
     expected = LinearProbe(1).fit(X / 16, Y)
-    monkeypatch.setattr(svm, "_GRAM_BYTES", 1000)
-    assert svm.SvmSolver(torch.zeros(400, 64))._single.gram is None
+    monkeypatch.setattr(probe, "_GRAM_BYTES", 1000)
+    assert probe.SvmSolver(torch.zeros(400, 64))._single.gram is None
     assert objective(LinearProbe(1).fit(X / 16, Y), X / 16, Y, 1) == pytest.approx(
         objective(expected, X / 16, Y, 1), rel=1e-3
     )
