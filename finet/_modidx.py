@@ -1913,6 +1913,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                             'finet/report/tables.py'),
                                      'finet.report.tables.margin_table': ('lib/report/tables.html#margin_table', 'finet/report/tables.py'),
                                      'finet.report.tables.score_table': ('lib/report/tables.html#score_table', 'finet/report/tables.py'),
+                                     'finet.report.tables.score_text': ('lib/report/tables.html#score_text', 'finet/report/tables.py'),
                                      'finet.report.tables.table_methods': ( 'lib/report/tables.html#table_methods',
                                                                             'finet/report/tables.py')},
             'finet.results.claims': { 'finet.results.claims.Comparison': ('lib/results/claims.html#comparison', 'finet/results/claims.py'),

@@ -598,7 +598,11 @@ def _overview(parsers: Mapping[str, argparse.ArgumentParser]) -> str:
 
 # %% ../nbs/lib/cli.ipynb #a0156c87
 def _parser() -> argparse.ArgumentParser:
-    text = "Find finer classes in labelled images, and learn better features from them."
+    text = (
+        'The package of the paper "Learning Finer-class Networks for Universal Representations".\n'
+        "To rerun its experiments, start with `finet reproduce`.\n"
+        "To use its idea on your own images, start with `finet split`."
+    )
     parser = _Parser(
         "finet", description=text, formatter_class=argparse.RawDescriptionHelpFormatter
     )

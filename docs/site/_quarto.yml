@@ -42,6 +42,8 @@ website:
       - docs/findings.md
       - section: The method's code
         contents:
+          - nbs/lib/pipeline/pipeline.ipynb
+          - nbs/lib/nets/training.ipynb
           - nbs/lib/split/bucbam.ipynb
           - nbs/lib/transfer/fusion.ipynb
           - nbs/lib/transfer/probe.ipynb
@@ -69,6 +71,7 @@ website:
         contents:
           - docs/glossary.md
           - docs/api.md
+          - nbs/guides/examples.ipynb
           - docs/parameters.md
           - docs/profiles.md
           - docs/split-reference.md

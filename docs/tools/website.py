@@ -1,4 +1,4 @@
-"""Build the site into `_site/`, and check its links. The arguments are the command for Quarto.
+"""Build the site into `_site/`, and check its pages. The arguments are the command for Quarto.
 
 The pages are laid out in `_proc/` as they are in the repository, so that the same relative links
 work on a code host, in JupyterLab and on the site. No notebook is run: its stored outputs show.
@@ -14,6 +14,7 @@ from pathlib import Path
 import yaml
 from fastcore.nbio import mk_cell, read_nb, write_nb
 from IPython.core.inputtransformer2 import TransformerManager
+from layout import layout_faults
 from links import broken_links
 from nbdev.frontmatter import FrontmatterProc
 from nbdev.process import NBProcessor
@@ -53,6 +54,8 @@ def stage_notebook(source: Path, staged: Path) -> None:
         cell.pop("id", None)
         if cell.cell_type == "code" and _is_long_list_of_imports(cell.source):
             cell.metadata.update({"code-fold": True, "code-summary": "Imports"})
+        if any("image/png" in output.get("data", {}) for output in cell.get("outputs", [])):
+            cell.source = f"#| lightbox: true\n{cell.source}"
     notebook.nbformat_minor = 4
     write_nb(notebook, staged)
 
@@ -107,4 +110,6 @@ if __name__ == "__main__":
     polish(SITE)
     if broken := broken_links(SITE):
         sys.exit("\n".join(["Broken links:", *broken]))
+    if faults := layout_faults(SITE):
+        sys.exit("\n".join(faults))
     print(f"Open {SITE / 'index.html'}. For search, serve it: python -m http.server -d _site")

@@ -352,9 +352,10 @@ def panel_html(panel: Panel) -> str:
     body = "\n".join(line("td", cells) for cells in marked)
     header = line("th", map(html.escape, panel.header))
     kind = "published" if panel.published else "measured"
+    caption = f"<caption>{html.escape(panel.title)}</caption>" if panel.title else ""
     return (
         f'<div class="scroll tex2jax_ignore"><table class="{kind}">'
-        f"<caption>{html.escape(panel.title)}</caption><thead>{header}</thead>"
+        f"{caption}<thead>{header}</thead>"
         f"<tbody>\n{body}</tbody></table></div>"
     )
 

@@ -6,10 +6,12 @@
 __all__ = ['layer_table']
 
 # %% ../../nbs/lib/report/layers.ipynb #16463ab6
+import numpy as np
 import pandas as pd
 
 from ..core.tables import Panel, Table
 from ..methods.names import MethodName, row_label
+from .tables import score_text
 from ..results.results import Results
 
 # %% ../../nbs/lib/report/layers.ipynb #8af40989
@@ -20,14 +22,17 @@ def _row(results: Results, method: str) -> dict[str, str]:
         return MethodName.read(name).layer or results.profile.setting(str(setting)).probe.layer
 
     row = {"Method": row_label(method)}
-    for name in results.at_layers(setting, method):
-        row[layer(name)] = f"{results.average(setting, name, targets).estimate().value:.1f}"
     best, rival = (results.best_layer(setting, name, targets) for name in (method, "Ensemble"))
     margin = results.average(setting, best, targets) - results.average(setting, rival, targets)
     comparable = margin and method != "Ensemble" and len(results.at_layers(setting, "Ensemble")) > 1
+    seeds = results.average(setting, best, targets).by_seed.keys()
+    for name in results.at_layers(setting, method):
+        by_seed = results.average(setting, name, targets).by_seed
+        scores = [by_seed[seed][0] for seed in by_seed if seed in seeds or not seeds & by_seed]
+        row[layer(name)] = score_text(float(np.mean(scores)), len(scores), len(seeds))
     row["Chosen"] = layer(best)
     row["Over the Ensemble's"] = str(margin.estimate()) if comparable else ""
-    row["Seeds"] = str(len(results.average(setting, best, targets).by_seed))
+    row["Seeds"] = str(len(seeds))
     return row
 
 
@@ -44,6 +49,7 @@ def layer_table(results: Results) -> Table:
     frame = frame[[*frame.columns.drop(last), *last]]
     caption = (
         f"Layers. Profile {results.profile.name}: average scores, the layer chosen on hold-outs, "
-        "and there the margin over the Ensemble's chosen layer, with its 95% interval."
+        "and there the margin over the Ensemble's chosen layer, with its 95% interval. "
+        "A row uses the seeds of its chosen layer."
     )
     return Table("layers", caption, frame, [Panel.plain("", frame)])

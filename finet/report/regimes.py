@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from ..core.tables import Panel, Table
 from ..methods.names import row_label
 from .style import MARKERS, PALETTE, WIDTH, colour, notice, picture, shorten
+from .tables import SHARED_SEEDS, score_text
 from ..results.results import Results
 
 _SPEFINET = "SpeFiNet BUCBAM-SS"
@@ -84,11 +85,12 @@ def regime_table(results: Results) -> Table:
     for name, form in _FACT_FORMATS.items():
         rows.append([name.replace("_", " "), *regimes[name].map(form.format)])
     for method, group in frame.groupby("method", sort=False):
-        rows.append([row_label(str(method)), *group.average.map("{:.1f}".format)])
+        scores = map(score_text, group.average, group.seeds, regimes.seeds)
+        rows.append([row_label(str(method)), *scores])
     rows += _margin_rows(frame)
     caption += (
         f"Profile {results.profile.name}: SpeNet's training, "
-        "average scores, and margins with 95% intervals."
+        f"average scores, and margins with 95% intervals. {SHARED_SEEDS}"
     )
     shown = pd.DataFrame(rows, columns=["", *regimes.index])
     return Table("regimes", caption, frame, [Panel.plain("", shown)])

@@ -50,7 +50,7 @@ _TITLES = {
     "fig3": "Figure 3: average scores",
     "fig8": "Figure 8: inside the clusters",
     "fig_s1": "Figure S1: the datasets",
-    "fig_s2": "Figure S2: how many finer classes?",
+    "fig_s2": "Figure S2: the number of finer classes",
     "fig_s3": "Figure S3: cluster statistics",
     "fig_s4": "Figure S4: typical images",
     "fig_s5": "Figure S5: maps of the classes",

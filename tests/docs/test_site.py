@@ -134,3 +134,31 @@ def test_the_sites_next_links_follow_the_reading_order():
     start = pages.index(wanted[0])
     assert pages[start : start + len(wanted)] == wanted
     assert site["format"]["html"]["lightbox"] is True
+
+
+def test_the_layout_check_finds_each_kind_of_fault(tools, tmp_path):
+    from layout import CHROMIUM, layout_faults
+
+    if not CHROMIUM:
+        pytest.skip("needs Chromium")
+    sidebar = '<nav id="quarto-sidebar"><a href="good.html">Good</a></nav>'
+    (tmp_path / "good.html").write_text(f"{sidebar}<main><p><code>short</code></p></main>")
+    wide = f'<p><code>{"x" * 90}</code></p><img class="figure-img">'
+    (tmp_path / "bad.html").write_text(f"{sidebar}<main>{wide}</main>")
+    faults = layout_faults(tmp_path)
+    assert all("bad.html" in fault for fault in faults)
+    assert [fault[3:7] for fault in faults] == ["1280"] * 2 + ["390 "] * 4
+
+
+def test_each_library_notebook_opens_with_a_question_and_shows_a_result():
+    for path in ROOT.glob("nbs/lib/*/*.ipynb"):
+        cells = nbformat.read(path, 4).cells
+        assert re.match(r"# .+\n\n> .+\?(\n|$)", cells[0].source), path
+        assert any(cell.get("outputs") for cell in cells), f"Run `make outputs` for {path}"
+
+
+def test_the_stored_experiments_and_the_readmes_picture_are_of_todays_demo(tools):
+    from outputs import ORIGIN, demo_origin
+
+    stored = json.loads(ORIGIN.read_text())
+    assert demo_origin().items() <= stored.items(), "Run `make outputs`"

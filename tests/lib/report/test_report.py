@@ -2,6 +2,7 @@
 
 import io
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from PIL import Image
 import finet
 from finet.report.claim_figure import claims_figure
 from finet.report.cluster_figures import sample_clusters_figure
+from finet.report.layers import layer_table
+from finet.report.regimes import regime_table
 from finet.report.report import headline
 from finet.report.shown import ShownClasses
 from finet.report.tables import score_table
@@ -59,6 +62,9 @@ def test_claims_with_one_seed_get_no_verdict(tiny, tmp_path):
     assert "SpeFiNet-BUCBAM beats SpeNet" in verdict.parent.get_text()
     assert "one seed" in page.select_one("details#unjudged:not([open])").get_text()
     assert "one seed" not in page.select_one(".answers").get_text()
+    assert "14 of the paper's" in page.select_one("#unjudged summary").get_text()
+    for caption in page.select("caption, figcaption"):
+        assert caption.get_text()[0].isalpha() and "?." not in caption.get_text()
     assert "14 not judged" in headline(results) and "inconclusive" not in headline(results)
 
 
@@ -96,3 +102,15 @@ def test_rows_with_the_same_networks_get_a_footnote_and_the_chosen_score_is_repo
     assert identical.startswith("MuCaLe-Net and MulDiP-Net are identical by construction")
     assert f"S_H = {results.run['clusters']['BUCBAM-Matched']['0']['high_score']:.2f}" in matched
     assert {each["environment"]["precision"] for each in results.run["networks"]} == {"float32"}
+
+
+def test_a_score_says_so_when_it_has_other_seeds_than_its_row_or_column():
+    mini = finet.Results.load("mini")
+    few = mini.scores.method.eq("SpeNet@conv3") & mini.scores.seed.gt(0)
+    results = replace(mini, scores=mini.scores[~few])
+    targets = mini.profile.table("table1")[1]
+    first_seed = results.average("main", "SpeNet", targets).by_seed[0][0]
+
+    spenet = layer_table(results).frame.set_index("Method").loc["SpeNet"]
+    assert spenet.Seeds == "1" and spenet.penultimate == f"{first_seed:.1f}"
+    assert re.search(r"SpeNet@conv3 \|.* \d+\.\d \(one seed\)", regime_table(results).markdown())
