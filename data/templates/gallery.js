@@ -62,6 +62,7 @@ function toggleMistakes(button) {
   const list = finer.querySelector(".mistakes");
   list.replaceChildren(...(list.children.length ? [] : data().mistakes[finer.dataset.label].map(mistake)));
   button.setAttribute("aria-expanded", list.children.length > 0);
+  list.firstElementChild?.scrollIntoView({ block: "nearest" });
 }
 
 function part({ rows, weak }) {
@@ -82,6 +83,7 @@ function toggleParts(button) {
   if (!parts.children.length) parts.append(...data().parts[finer.dataset.label].map(part));
   parts.hidden = !parts.hidden;
   button.setAttribute("aria-expanded", !parts.hidden);
+  parts.firstElementChild.scrollIntoView({ block: "nearest" });
 }
 
 function showMoreSuspects(button) {

@@ -52,7 +52,8 @@ def listing(items: Iterable[object], limit: int = 12) -> str:
 # %% ../../nbs/lib/core/errors.ipynb #ddcf4dbb
 def counted(count: int, noun: str) -> str:
     """Such as "1 image" or "2,000 images"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> FinetError:

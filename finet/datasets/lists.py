@@ -204,9 +204,10 @@ def parts_of_lines(path: Path, columns: Columns) -> dict[int, str]:
     """The part that each line of a list is in, or nothing if it has no parts."""
     names = [name for name in _PART_HEADINGS if name != column_name(columns.label or "")]
     try:
-        cells = {line: row["part"] for line, row in read_sheet(path, {"part": names})}
+        rows = list(read_sheet(path, {"part": names}))
     except NoHeader:
         return {}
+    cells = {line: re.sub(r"[.,]0+$", "", row["part"]) for line, row in rows}  # pandas writes 2.0
     values = set(cells.values())
     numbered = {"0": "train", "1": "val", "2": "test"}
     roles = numbered if values == set(numbered) else {value: role_of(value) for value in values}

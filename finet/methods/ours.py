@@ -61,7 +61,7 @@ class UnitLengthLabels(SplitLabels):
 
 
 def dinov2_classes(pipeline: Pipeline) -> Labels:
-    """The finer classes that `finet split` finds in the source."""
+    """The finer classes that `GraphSplit` finds in DINOv2's features of the source."""
     features = source_features(pipeline, pipeline.frozen(DEFAULT_BACKBONE))
     splitter = GraphSplit(random_state=pipeline.seed)
     return UnitLengthLabels(titled(pipeline, "DINOv2"), source_pack(pipeline), features, splitter)

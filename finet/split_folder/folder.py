@@ -22,7 +22,7 @@ import numpy as np
 from pydantic import Field
 
 from ..core.arrays import array_writer, blocks, take
-from ..core.errors import FinetError, FinetWarning, listing
+from ..core.errors import FinetError, FinetWarning, counted, listing
 from finet.core.files import (
     PRIVATE,
     Damaged,
@@ -103,6 +103,7 @@ class Record(Schema):
     features_checksum: str | None = None
     predictions: str | None = None
     predictions_checksum: str | None = None
+    outdated_predictions: str | None = None  # the checksum of a file from before a renaming
     array_size: tuple[int, ...] | None = None  # of images from memory, if they share one
     array_checksums: list[str] = []  # all that format 1 knew of the arrays that it was given
     versions: list[str] = []  # of the table, for each gallery that was drawn
@@ -329,6 +330,9 @@ def open_split(folder: Path | str) -> Split:
     table = replace(record.table, rows=[replace(row, was=row) for row in record.table.rows])
     lines = read_edits(folder / SHEET, table, source)
     check_lines(folder / SHEET, lines, table, source.root)
+    if unlisted := [row.path for row in table.present if row.left_out and not row.was.left_out]:
+        fault = f"{SHEET} has lost the rows of {counted(len(unlisted), 'image')} since the split"
+        warnings.warn(f"{fault}, which are left out: {listing(unlisted, 5)}.", FinetWarning, 2)
     images = SplitImages(source, features, table.present).kept()
     vote_for_groups(images)  # which only the relabelled images of format 2 still need
     return Split(folder, record, table, images)

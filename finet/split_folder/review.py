@@ -14,7 +14,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field
 
-from ..core.errors import FinetWarning, listing
+from ..core.errors import FinetError, FinetWarning, listing
 from ..core.schema import Schema
 from ..datasets.names import plain_label
 from .table import ImageTable, Row
@@ -67,26 +67,30 @@ def references(rows: Sequence[Row]) -> list[str]:
     return [row.id if counts[row.id] == 1 else f"{row.id} {row.path}" for row in rows]
 
 # %% ../../nbs/lib/split_folder/review.ipynb #6ded16d5
-def _has_moved_since(row: Row, was: State, to: State, is_edited: bool) -> bool:
-    if row.class_name not in (was.class_name, to.class_name):
-        return True
-    is_regrouped = bool(was.finer) and row.finer not in ("", was.finer, to.finer)
-    return is_edited and is_regrouped and was.class_name == to.class_name
+def _has_moved_since(row: Row, was: State, to: State, groups: Collection[tuple[str, str]]) -> bool:
+    """`groups` are those of an edited sheet. To rename a whole group moves no image out of it."""
+    is_regrouped = bool(groups and was.finer) and row.finer not in ("", was.finer, to.finer)
+    if (was.class_name, was.finer) == (to.class_name, to.finer):
+        return is_regrouped and to.left_out > was.left_out and (was.class_name, was.finer) in groups
+    if row.class_name != was.class_name:
+        return row.class_name != to.class_name
+    return is_regrouped and (
+        was.class_name == to.class_name or (was.class_name, was.finer) in groups
+    )
 
 
-def _apply(row: Row, was: State, to: State, is_edited: bool) -> bool:
+def _apply(row: Row, was: State, to: State, groups: Collection[tuple[str, str]]) -> bool:
     """Change `row`, and return whether a later edit stood in the way."""
-    if was.left_out != to.left_out:
-        row.left_out = "review" if to.left_out else ""
     restored = set(was.dismissed) - set(to.dismissed)
     row.dismissed = tuple(sorted({*row.dismissed, *to.dismissed} - restored))
-    if (was.class_name, was.finer) == (to.class_name, to.finer):
-        return False
-    if _has_moved_since(row, was, to, is_edited):
+    if _has_moved_since(row, was, to, groups):
         return True
-    row.move(to.class_name)
-    if to.finer or was.class_name == to.class_name:
-        row.finer = to.finer
+    if was.left_out != to.left_out:
+        row.left_out = "review" if to.left_out else ""
+    if (was.class_name, was.finer) != (to.class_name, to.finer):
+        row.move(to.class_name)
+        if to.finer or was.class_name == to.class_name:
+            row.finer = to.finer
     return False
 
 # %% ../../nbs/lib/split_folder/review.ipynb #7851217f
@@ -109,6 +113,10 @@ def _row_meant(reference: str, was: State, by_id: Mapping[str, list[Row]]) -> Ro
     return rows[0] if rows else None
 
 
+def _has_lost_its_name(class_name: str, row: Row, table: ImageTable) -> bool:
+    return table.renamed_classes.get(class_name) == row.class_name != class_name
+
+
 def _in_todays_classes(state: State, table: ImageTable) -> State:
     name = state.class_name
     if not any(row.class_name == name for row in table.rows):
@@ -125,6 +133,7 @@ def apply_review(
     """
     by_id, chooses_groups = table.by_id(), False
     gone, overtaken, returned = set(), set(), set()
+    groups = {(row.class_name, row.finer) for row in table.kept if is_edited}
     for change in review.changes:
         for move in change.moves:
             was, to = (_in_todays_classes(state, table) for state in (move.was, move.to))
@@ -139,7 +148,10 @@ def apply_review(
             for reference in move.images:
                 if (row := _row_meant(reference, was, by_id)) is None:
                     gone.add(reference)
-                elif _apply(row, was, to, is_edited):
+                elif change.id not in taken_in and _has_lost_its_name(was.class_name, row, table):
+                    fault = f"The name {was.class_name!r} has passed to another class since"
+                    raise FinetError(f"{fault} this review. Rename the folders back to apply it.")
+                elif _apply(row, was, to, groups):
                     overtaken.add(row.path)
                 elif names_group:
                     chooses_groups = True

@@ -159,6 +159,21 @@ def _pair(before: list[Row], now: list[Row], pairs: Pairs, key: Callable[[Row], 
             pairs[row] = same.popleft()
 
 
+def _renamings(before: list[Row], orphans: list[Row], pairs: Pairs) -> Counter[tuple[str, str]]:
+    """How many images went from each vanished class to each other one.
+
+    A few that were put into another existing class have only been moved, so they lose their pairs.
+    """
+    sizes = Counter(row.given for row in orphans if row.present)
+    existing = {row.given for row in before if row.present}
+    moved = {old: (old.given, pairs[old].given) for old in orphans if old in pairs}
+    moves = Counter(moved.values())
+    for old, (left, entered) in moved.items():
+        if entered in existing and 2 * moves[left, entered] <= sizes[left]:
+            del pairs[old]
+    return Counter(move for old, move in moved.items() if old in pairs)
+
+
 def pair_by_content(before: list[Row], now: list[Row]) -> tuple[Pairs, dict[str, str]]:
     """The rows that are the same image, and the new name of each class that was renamed."""
     pairs: Pairs = {}
@@ -168,9 +183,9 @@ def pair_by_content(before: list[Row], now: list[Row]) -> tuple[Pairs, dict[str,
     stayed = {row.given for row in pairs}
     orphans = [row for row in before if row.given not in stayed]
     _pair(orphans, now, pairs, lambda row: row.content)
-    moves = [(old.given, pairs[old].given) for old in orphans if old in pairs and not old.relabel]
+    moves = _renamings(before, [row for row in orphans if row.given and not row.relabel], pairs)
     _pair(before, now, pairs, lambda row: (row.content, row.class_name))
-    return pairs, {old: new for (old, new), _ in Counter(moves).most_common()[::-1] if old}
+    return pairs, {old: new for (old, new), _ in moves.most_common()[::-1]}
 
 # %% ../../nbs/lib/split_folder/table.ipynb #b285c1eb
 def _pair_by_path(before: list[Row], now: list[Row], pairs: Pairs, may_be_retouched: bool) -> None:

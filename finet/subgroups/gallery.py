@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.arrays import take
+from ..core.errors import counted
 from ..report.style import PALETTE, data_uri, render_page
 from ..split.base import rows_of_each, view_class
 from ..split_folder.folder import Record
@@ -81,8 +82,9 @@ class Findings:
 
     @property
     def summary(self) -> str:
-        images, classes, finer = len(self.kept.rows), len(self.kept.classes), len(self.names)
-        return f"Split {images:,} images in {classes:,} classes into {finer:,} finer classes."
+        images = counted(len(self.kept.rows), "image")
+        classes = counted(len(self.kept.classes), "class")
+        return f"Split {images} in {classes} into {counted(len(self.names), 'finer class')}."
 
 # %% ../../nbs/lib/subgroups/gallery.ipynb #20a91f13
 def quota(sizes: np.ndarray, most: int) -> int:

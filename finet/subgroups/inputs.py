@@ -49,8 +49,13 @@ def _supplied(images: Any, columns: Columns) -> Dataset:
 
 # %% ../../nbs/lib/subgroups/inputs.ipynb #98327946
 def whole_path(given: Any) -> str | None:
-    """`given` as an absolute path, if it is a path."""
-    return str(Path(given).expanduser().absolute()) if is_path(given) else None
+    """`given` as an absolute path with no "..", if it is a path. Links keep their names."""
+    if not is_path(given):
+        return None
+    whole = Path()
+    for part in Path(given).expanduser().absolute().parts:
+        whole = whole.resolve().parent if part == ".." else whole / part
+    return str(whole)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from ..pipeline.keys import splitter_values
 from ..split.registry import prepared, splitter_named
 from ..split_folder.folder import RECORD, Precomputed, Record, SplitterChoice
 from ..split_folder.sheet import SHEET
+from .inputs import whole_path
 
 # %% ../../nbs/lib/subgroups/plan.ipynb #22040f59
 OF_BUCBAM = {"n_clusters", "min_size", "high_score", "rule", "linkage", "classifier_c"}
@@ -84,8 +85,7 @@ FeatureChoice = Precomputed | Backbone
 
 def _absolute(name: Any) -> str:
     """A file's whole path; or a network's name, as it is."""
-    path = Path(name).expanduser()
-    return str(path.absolute()) if path.exists() else str(name)
+    return str(whole_path(name) if Path(name).expanduser().exists() else name)
 
 
 def named_features(

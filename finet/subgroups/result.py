@@ -141,7 +141,7 @@ def _is_stand_in(ranking: Path) -> bool:
 def write_tables(found: FinerClasses, output: Output) -> None:
     """Write the tables besides the sheet."""
     tables = {SUSPECTS: found.suspects, SUBGROUPS: found.subgroups}
-    if found.findings.record.taken_in:
+    if found.findings.record.taken_in or (found.out / PRIVATE / CORRECTED).exists():
         tables[CORRECTED] = _corrected_list(found)
     for name, table in tables.items():
         if table is None:

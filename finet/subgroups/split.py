@@ -64,7 +64,7 @@ from finet.subgroups.plan import (
     named_features,
     splitter_of,
 )
-from .predictions import Outcomes, outcomes_for_split
+from .predictions import Outcomes, dropped_predictions, outcomes_for_split
 from finet.subgroups.result import (
     FinerClasses,
     check_export,
@@ -82,7 +82,6 @@ def _read_sheet(out: Path, table: ImageTable, images: ImageSet, plan: SplitPlan)
         lines = read_edits(out / SHEET, table, images)
     for row in [] if plan.keeps_sheet else table.rows:
         row.left_out = "" if row.left_out == "sheet" else row.left_out
-        row.finer = row.finer if lines and plan.is_as_before else ""
     return lines
 
 
@@ -163,6 +162,9 @@ def _check_split(
         new, chooses_groups = _take_in(Path(review).expanduser(), table, record, plan)
         plan = make_plan(replace(request, edits_sheet=chooses_groups), record, sheet)
         taken_in = taken_in + new
+    if not (plan.keeps_sheet or (lines and plan.is_as_before)):
+        for row in table.rows:
+            row.finer = ""
     file = plan.features.file if isinstance(plan.features, Precomputed) else None
     if file and (request.features or os.path.exists(file)):
         features = file
@@ -192,6 +194,13 @@ def _warn_of_faults(split: _CheckedSplit, kept: SplitImages) -> None:
     if isinstance(split.source, LoadedBackbone):
         warn_of_cropping(kept.source, square_for(split.source.architecture))
     warn_of_equal_features(kept)
+    decided = [row for row in split.table.present if row.relabel or row.left_out == "review"]
+    if new := [
+        row.path for row in decided if row.was and row.was.content not in (None, row.content)
+    ]:
+        fault = f"These files have changed since their review: {listing(new, 5)}."
+        remedy = "They stay relabelled or left out, unless you undo that in the gallery."
+        warnings.warn(f"{fault} {remedy}", FinetWarning, 2)
     if unlisted := [row.path for row in split.table.present if row.left_out == "sheet"]:
         message = f"Left out, as they have no row in {SHEET}: {listing(unlisted, 5)}."
         warnings.warn(message, FinetWarning, 2)
@@ -281,6 +290,7 @@ def _run_split(
 
     stored = {"features_file": features_file(checksum), "features_checksum": checksum}
     stored |= {"predictions": file, "predictions_checksum": file_digest(file)} if file else {}
+    stored |= dropped_predictions(split.record, split.table)
     record = _next_record(split, sheet, warnings=notes, skipped=skipped, **stored)
     keep_only(split.given.images, [row.content for row in present.rows], cache)
     findings = Findings(record, kept, suspects, failures, split.plan.is_edited)

@@ -37,7 +37,12 @@ def waterbirds(parts, heading="split"):
 
 @pytest.mark.parametrize(
     ("parts", "heading"),
-    [("012", "split"), (["train", "val", "test"], "split"), (["Training", "valid"], "Partition")],
+    [
+        ("012", "split"),
+        (["0.0", "1.0", "2.0"], "split"),
+        (["train", "val", "test"], "split"),
+        (["Training", "valid"], "Partition"),
+    ],
 )
 def test_a_lists_own_parts_are_kept_apart(parts, heading):
     rows, columns = waterbirds(parts, heading), Columns("img_filename", "y")
