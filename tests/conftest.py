@@ -247,14 +247,15 @@ def tiny(tmp_path):
 
 @pytest.fixture
 def trained(tmp_path):
-    """The titles of the networks that any process has built since the last call, in order."""
+    """The titles of the networks that any process has trained since the last call, in order."""
     seen = set()
 
     def since_last_call(folder=tmp_path):
         manifests = Path(folder).rglob("stages/network/*/stage.json")
         new = {(path.stat().st_mtime_ns, path) for path in manifests} - seen
         seen.update(new)
-        return [read_json(path)["title"].partition(" (")[0] for _, path in sorted(new)]
+        records = [read_json(path) for _, path in sorted(new)]
+        return [each["title"].partition(" (")[0] for each in records if "curve" in each["facts"]]
 
     return since_last_call
 

@@ -206,6 +206,7 @@ def test_the_guides_example_lies_among_the_runs_and_keeps_a_persons_edits(kernel
     assert sheet.read_bytes() == edited
 
 
+@pytest.mark.slow
 def test_photographs_with_a_rare_subgroup_end_as_an_exported_model(kernel, photographs):
     photographs("caltech101")
     kernel.run_all(GUIDES / "mend.ipynb")

@@ -78,7 +78,7 @@ def test_one_parts_predictions_do_not_pass_for_anothers():
     both = {"/there/train/cat/cat-0.jpg": "cat", "/there/test/cat/cat-0.jpg": "dog"}
     with pytest.warns(FinetWarning, match="1 predictions are for no image"):
         assert verdicts(both, images) == {"cat/cat-0.jpg": True}
-    with pytest.raises(FinetError, match="are for /there/test/"):
+    with pytest.raises(FinetError, match="those of /there/test/"):
         read_predictions({"/there/test/cat/cat-0.jpg": "cat"}, images)
     with pytest.raises(FinetError, match="could be those under"):
         read_predictions(both, folders("cat"))
