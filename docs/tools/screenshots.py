@@ -8,7 +8,11 @@ from pathlib import Path
 from playwright.sync_api import Page, sync_playwright
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-FRAME = "html::after { content: ''; position: fixed; inset: 0; border: 2px solid #999; }"
+FRAME = """
+html::after { content: ''; position: fixed; inset: 0; border: 2px solid #999; }
+html { scroll-padding-top: 0 !important; }
+#bar { position: static !important; }
+"""
 
 
 @contextmanager
@@ -21,10 +25,10 @@ def _opened(file: Path, height: int) -> Iterator[Page]:
 
 
 def _picture(page: Page, selector: str, file: Path) -> None:
+    page.add_style_tag(content=FRAME)
     for _ in range(3):  # the page grows as its groups come into view
         page.locator(selector).first.evaluate("e => { e.scrollIntoView(); scrollBy(0, -12); }")
         page.wait_for_timeout(300)
-    page.add_style_tag(content=FRAME)
     page.screenshot(path=file)
 
 
