@@ -14,6 +14,7 @@ format:
     html-math-method: mathml  # which browsers draw by themselves
     code-overflow: wrap
     lightbox: true
+    filters: [enlarge.lua]
 
 website:
   title: finet

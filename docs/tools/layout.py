@@ -13,7 +13,7 @@ _CHECKS = {
             code.getBoundingClientRect().right >
             document.querySelector('main').getBoundingClientRect().right + 1)""",
     "has a figure that cannot be enlarged": """
-        [...document.querySelectorAll('main .figure-img')].some(image => !image.closest('a'))""",
+        [...document.querySelectorAll('main .img-fluid')].some(image => !image.closest('a'))""",
     "is not in the sidebar": """
         !!document.querySelector('#quarto-sidebar') &&
         ![...document.querySelectorAll('#quarto-sidebar a')].some(a => a.href == location.href)""",

@@ -54,8 +54,6 @@ def stage_notebook(source: Path, staged: Path) -> None:
         cell.pop("id", None)
         if cell.cell_type == "code" and _is_long_list_of_imports(cell.source):
             cell.metadata.update({"code-fold": True, "code-summary": "Imports"})
-        if any("image/png" in output.get("data", {}) for output in cell.get("outputs", [])):
-            cell.source = f"#| lightbox: true\n{cell.source}"
     notebook.nbformat_minor = 4
     write_nb(notebook, staged)
 

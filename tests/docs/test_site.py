@@ -143,7 +143,7 @@ def test_the_layout_check_finds_each_kind_of_fault(tools, tmp_path):
         pytest.skip("needs Chromium")
     sidebar = '<nav id="quarto-sidebar"><a href="good.html">Good</a></nav>'
     (tmp_path / "good.html").write_text(f"{sidebar}<main><p><code>short</code></p></main>")
-    wide = f'<p><code>{"x" * 90}</code></p><img class="figure-img">'
+    wide = f'<p><code>{"x" * 90}</code></p><img class="img-fluid">'
     (tmp_path / "bad.html").write_text(f"{sidebar}<main>{wide}</main>")
     faults = layout_faults(tmp_path)
     assert all("bad.html" in fault for fault in faults)
