@@ -14,7 +14,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field
 
-from ..core.errors import FinetError, FinetWarning, listing
+from ..core.errors import FinetError, FinetWarning, counted, listing
 from ..core.schema import Schema
 from ..datasets.names import plain_label
 from .table import ImageTable, Row
@@ -160,10 +160,12 @@ def apply_review(
                     returned.add(row)
     _forget_vanished_groups(table, returned)
     if gone:
-        message = f"{len(gone)} images of the review have gone, and are passed over."
+        message = f"The review names {counted(len(gone), 'image')} that the split no longer has."
         warnings.warn(message, FinetWarning, 2)
     if overtaken:
-        fault = f"{len(overtaken)} images were edited after the review's gallery was drawn"
-        message = f"{fault}, and keep that later edit: {listing(sorted(overtaken), 5)}."
+        fault = (
+            f"You edited {counted(len(overtaken), 'image')} after the review's gallery was drawn"
+        )
+        message = f"{fault}, and that later edit stands: {listing(sorted(overtaken), 5)}."
         warnings.warn(message, FinetWarning, 2)
     return chooses_groups

@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.errors import FinetError, FinetWarning, listing
+from ..core.errors import FinetError, FinetWarning, counted, listing
 from ..core.tables import amended, column_name, headings, read_sheet
 from ..datasets.imageset import ImageSet
 from ..datasets.lists import PATH_HEADINGS
@@ -137,7 +137,7 @@ def _trust_sheet(sheet: Path, lines: list[Line], table: ImageTable, are_files: b
         fault = f"{len(changed)} images are not those that {sheet.name} was written for"
         warnings.warn(f"{fault}, so their rows go by path alone.", FinetWarning, 2)
     if moved:
-        fault = f"{len(moved)} images have another class in {sheet.name}, which is used"
+        fault = f"{sheet.name} has another class for {counted(len(moved), 'image')}, which is used"
         warnings.warn(f"{fault}: {listing(moved, 5)}.", FinetWarning, 2)
 
 # %% ../../nbs/lib/split_folder/sheet.ipynb #485b4372
@@ -196,14 +196,14 @@ def check_lines(
         for line in absent
         if not (line.row or line.id or posixpath.basename(line.path) in moved)
     ]:
-        fault = f"lists {len(strays)} images that are not in {root}"
+        fault = f"lists {counted(len(strays), 'image')} that {root} does not hold"
         remedy = "Correct or delete those rows, or split again if the images are new."
         raise FinetError(f"{sheet} {fault}: {listing(strays)}. {remedy}")
     if paths := [line.path for line in absent]:
-        fault = f"{len(paths)} rows of {sheet.name} are for images that were moved or deleted"
-        warnings.warn(f"{fault}, and are passed over: {listing(paths, 5)}.", FinetWarning, 3)
+        fault = f"{sheet.name} has {counted(len(paths), 'row')} for moved or deleted images"
+        warnings.warn(f"{fault}, which finet passes over: {listing(paths, 5)}.", FinetWarning, 3)
     if paths := changes_in(table).get("retouched", []):
-        fault = f"{len(paths)} images have changed, and keep their rows in {sheet.name}"
+        fault = f"{sheet.name} keeps the rows of {counted(len(paths), 'changed image')}"
         warnings.warn(f"{fault}: {listing(paths, 5)}.", FinetWarning, 3)
 
 # %% ../../nbs/lib/split_folder/sheet.ipynb #300bc51a

@@ -27,7 +27,7 @@ from PIL import Image
 
 from ..core.arrays import as_features, blocks, check_finite, take
 from ..core.devices import describe_device, pick_device
-from ..core.errors import FinetError, FinetWarning, listing, say
+from ..core.errors import FinetError, FinetWarning, counted, listing, say
 from ..core.files import Damaged, digest
 from ..datasets.imageset import ImageSet
 from ..datasets.names import names_meant, plain_path
@@ -367,7 +367,7 @@ def warn_of_equal_features(images: SplitImages) -> None:
             if images.rows[other].content != images.rows[row].content:
                 pairs.append(f"{images.names[other]} and {images.names[row]}")
     if pairs:
-        fault = f"{len(pairs):,} images have the same features as a different image"
+        fault = f"In {counted(len(pairs), 'pair')}, different images have the same features"
         warnings.warn(
             f"{fault}, so they cannot be told apart: {listing(pairs, 3)}.", FinetWarning, 2
         )

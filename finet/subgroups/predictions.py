@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..core.errors import FinetError, FinetWarning, listing, say
+from ..core.errors import FinetError, FinetWarning, counted, listing, say
 from ..core.files import file_digest
 from ..core.tables import NoHeader, column_name, headings, read_sheet
 from ..datasets.imageset import ImageSet
@@ -154,7 +154,8 @@ Outcomes = dict[str, Outcome]  # by path
 def _those_that_count(outcomes: Outcomes, table: ImageTable, name_classes: bool) -> Outcomes:
     rows = [row for row in table.kept if row.path in outcomes]
     if lacking := len(table.kept) - len(rows):
-        warnings.warn(f"{lacking} images have no prediction, and are not counted.", FinetWarning, 3)
+        message = f"The accuracies leave out {counted(lacking, 'image')} with no prediction."
+        warnings.warn(message, FinetWarning, 3)
     if unclear := [row for row in rows if row.relabel and not name_classes]:
         fault = "the column 'correct' may refer to either label. Give 'prediction' to count them"
         warnings.warn(f"For {len(unclear)} relabelled images, {fault}.", FinetWarning, 3)

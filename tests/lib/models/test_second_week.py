@@ -110,7 +110,7 @@ def test_a_review_undoes_no_later_edit_of_the_sheet(split):
     rows.drop("cat/day-001.png").to_csv(SHEET)
     with pytest.warns(FinetWarning) as caught:
         finer = split(review=review).to_frame().set_index("path").finer_class
-    assert any("keep that later edit: cat/day-000.png" in str(each.message) for each in caught)
+    assert any("that later edit stands: cat/day-000.png" in str(each.message) for each in caught)
     assert (finer["cat/day-000.png"], finer["cat/day-002.png"]) == ("kitten", "by day")
     assert "cat/day-001.png" not in finer
 

@@ -117,7 +117,9 @@ def test_wide_images_are_pointed_out_and_can_be_seen_whole():
     with pytest.warns(FinetWarning) as caught:
         split_images("photos", "split", backbone=folder)
     said = " ".join(str(warning.message) for warning in caught)
-    assert "-p whole_image true" in said and "5 images have the same features" in said
+    assert (
+        "-p whole_image true" in said and "5 pairs, different images have the same features" in said
+    )
     assert split_images("photos", "split", whole_image=True).warnings == []
     with pytest.warns(FinetWarning, match="whole_image"):
         train_images("photos", "run", network=folder, steps=1, methods="SpeNet")

@@ -375,7 +375,7 @@ def test_a_sheet_that_was_open_during_a_renaming_still_fits():
 def test_a_retouched_or_mended_file_keeps_its_row():
     images = started(Files)
     Image.fromarray(pixels_of(50)).save(images.file(1))
-    with pytest.warns(FinetWarning, match="1 images have changed"):
+    with pytest.warns(FinetWarning, match="1 changed image"):
         assert finer_classes(images, images.split())[1] == "mine"
     images.file(1).write_text("damaged")
     assert finer_classes(images, images.split(skip_damaged=True))[1] is None
@@ -391,7 +391,7 @@ def test_a_resized_copy_keeps_the_edits_and_other_images_of_some_of_those_names_
     shutil.copytree("small", "others", ignore=shutil.ignore_patterns("1[0-5]-*"))
     with pytest.raises(FinetError, match="lists none of these images"):
         split_images("others", "split", features=np.eye(10))
-    with pytest.warns(FinetWarning, match="16 images have changed"):
+    with pytest.warns(FinetWarning, match="16 changed images"):
         assert finer_classes(images, split_images("small", "split"))[1] == "mine"
 
 

@@ -243,5 +243,5 @@ def test_predictions_that_name_no_class_are_pointed_out_and_blanks_are_not_count
     with pytest.warns(FinetWarning, match="name no class, and count as wrong: a dog"):
         split_images("photos", "split", predictions=guesses)
     guesses = rows.assign(prediction=rows["class"].where(rows.index % 2 == 0))
-    with pytest.warns(FinetWarning, match="40 images have no prediction"):
+    with pytest.warns(FinetWarning, match="40 images with no prediction"):
         assert set(split_images("photos", "split", predictions=guesses).subgroups.accuracy) == {100}

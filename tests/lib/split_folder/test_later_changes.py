@@ -142,7 +142,7 @@ def test_moving_an_image_later_outweighs_a_review_but_renaming_its_group_does_no
 
     sheet.loc[sheet.path.isin(DECISIONS), "finer_class"] = "rare"
     sheet.to_csv(SHEET, index=False)
-    with pytest.warns(FinetWarning, match="keep that later edit"):
+    with pytest.warns(FinetWarning, match="that later edit stands"):
         assert split(review=file).finer_class[list(DECISIONS)].eq("rare").all()
 
 
