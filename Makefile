@@ -37,7 +37,7 @@ test-notebook: .venv/has-test  ## make test-notebook NB=nbs/lib/split/tree.ipynb
 	runs=$$(mktemp -d) && trap 'rm -rf "$$runs"' EXIT && \
 		FINET_QUIET=1 FINET_RUNS=$$runs $(BIN)/nbdev-test --n-workers 0 "$(NB)"
 
-# pytest runs the experiments and the guides, each twice.
+# pytest runs the experiments and the guides, some of them among the slow tests.
 test-notebooks: export MPLBACKEND = agg
 test-notebooks: .venv/has-test
 	runs=$$(mktemp -d) && trap 'rm -rf "$$runs"' EXIT && \

@@ -5,6 +5,7 @@ import sys
 import time
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
+from glob import escape, glob
 from pathlib import Path
 
 import numpy as np
@@ -250,8 +251,10 @@ def trained(tmp_path):
     """The titles of the networks that any process has trained since the last call, in order."""
     seen = set()
 
-    def since_last_call(folder=tmp_path):
-        manifests = Path(folder).rglob("stages/network/*/stage.json")
+    def since_last_call():
+        manifests = map(
+            Path, glob(f"{escape(str(tmp_path))}/**/network/*/stage.json", recursive=True)
+        )
         new = {(path.stat().st_mtime_ns, path) for path in manifests} - seen
         seen.update(new)
         records = [read_json(path) for _, path in sorted(new)]

@@ -81,6 +81,7 @@ def test_oversized_jobs_are_refused_before_any_image_is_decoded(small_backbone):
         assert limit in message
 
 
+@pytest.mark.slow
 def test_the_largest_legal_images_fit_and_larger_ones_are_refused(small_backbone):
     for name in ("photos/scans", "posters/wall"):
         Path(name).mkdir(parents=True)

@@ -48,7 +48,14 @@ SLOW = {  # which draw whole reports
     "full report": ("report {} --out out", ["mini-unseen", "mini-larger"], ["claims.csv"]),
     "reproduce": ("reproduce -p epochs {} " + STUDY, "12", ["results.csv"]),
 }
-EACH = [*COMMANDS, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)]
+
+
+def cases(names):
+    slow = {*SLOW, "export", "evaluate", "sweep"}
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in names]
+
+
+EACH = cases(COMMANDS | SLOW)
 NO_RESULTS = {".finet", "earlier", "variants", "stages", "curves", "models.json", "notebooks"}
 HISTORIES = {"run.json", "report.html", "split.json", "gallery.html"}  # of times and earlier tables
 
@@ -179,7 +186,7 @@ def run_at(barrier, line):
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
-@pytest.mark.parametrize("versions", list(COMMANDS), indirect=True)
+@pytest.mark.parametrize("versions", cases(COMMANDS), indirect=True)
 def test_of_two_commands_at_once_one_result_is_whole_and_the_other_is_kept(versions):
     *lines, precious = versions
     results = []

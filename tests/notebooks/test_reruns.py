@@ -180,7 +180,15 @@ def test_papermill_moves_the_finished_run_aside_before_it_draws(kernel, typed, t
     assert finet.Results.load(study.out).methods("main") == ["SpeNet"]
 
 
-@pytest.mark.parametrize("name", ["examples", "own_methods", "sweep", "evaluate"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "examples",
+        pytest.param("own_methods", marks=pytest.mark.slow),
+        pytest.param("sweep", marks=pytest.mark.slow),
+        "evaluate",
+    ],
+)
 def test_a_guide_can_be_run_again(kernel, name, request):
     if name in ("own_methods", "evaluate"):
         request.getfixturevalue("resnet18")
@@ -197,6 +205,7 @@ def add_notes(sheet):
     return sheet.read_bytes()
 
 
+@pytest.mark.slow
 def test_the_guides_example_lies_among_the_runs_and_keeps_a_persons_edits(kernel, tmp_path):
     kernel.run_all(GUIDES / "own_images.ipynb")
     sheet = kernel.names["sheet"]

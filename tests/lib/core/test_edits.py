@@ -211,6 +211,7 @@ finet.Study(profile, methods="{rows}", out=old).run()
 """
 
 
+@pytest.mark.slow
 def test_an_old_folder_gives_what_a_fresh_one_gives_and_keeps_both(tiny, tmp_path, run_study):
     old, fresh, copy = tmp_path / "old", tmp_path / "fresh", tmp_path / "copy"
     first = run_study(tiny, methods=ROWS, out=old, workers=1)

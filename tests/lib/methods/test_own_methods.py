@@ -293,6 +293,7 @@ def test_the_transform_is_what_the_network_trains_on(tmp_path):
     assert table.train_accuracy[0] < 50
 
 
+@pytest.mark.slow
 def test_own_code_is_cached_across_processes(tmp_path, trained):
     script = """
 import numpy as np, torch, finet

@@ -82,6 +82,7 @@ def test_a_fitted_classifier_ships_with_its_backbone(tmp_path, command, small_ba
 
 
 @pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
+@pytest.mark.slow
 def test_a_trained_network_ships_with_its_true_crop(tmp_path, monkeypatch):
     train_images("photos", "run", finer_classes="turned", epochs=1, image_size=64, balanced=True)
     export_model("run", "shipped")

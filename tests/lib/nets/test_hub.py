@@ -98,6 +98,7 @@ def test_naflex_is_refused_with_a_model_that_works():
 
 
 @pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
+@pytest.mark.slow
 def test_two_processes_train_a_model_with_weights_that_get_no_gradient():
     _, folder = saved("Dinov2Model", **SMALL)
     photos = class_folders(Path("photos"), "ab", 4)

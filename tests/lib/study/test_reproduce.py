@@ -162,6 +162,7 @@ def test_a_notebook_declares_only_real_parameters(path):
     assert configure(**declared) == configure()
 
 
+@pytest.mark.slow
 def test_a_notebook_runs_alone_under_plain_papermill(tiny, tmp_path):
     def papermill(*more):
         command = [

@@ -80,6 +80,7 @@ def test_the_exact_shortcut_keeps_the_networks_pooling(pooling):
     assert torch.allclose(embedder(network, "penultimate", True)(images), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_merged_patches_survive_an_export():
     split_images("photos", "split", backbone="dino")
     fit_classifier("split", "model")
