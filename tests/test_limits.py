@@ -58,6 +58,7 @@ def stuck_in(module, step, *arguments):
     return process
 
 
+@pytest.mark.slow
 def test_oversized_jobs_are_refused_before_any_image_is_decoded(small_backbone):
     """These files are no images, so decoding one would give another message."""
     for label, count in [("few", 3), ("many", 15_001)]:

@@ -186,7 +186,7 @@ def test_papermill_moves_the_finished_run_aside_before_it_draws(kernel, typed, t
         "examples",
         pytest.param("own_methods", marks=pytest.mark.slow),
         pytest.param("sweep", marks=pytest.mark.slow),
-        "evaluate",
+        pytest.param("evaluate", marks=pytest.mark.slow),
     ],
 )
 def test_a_guide_can_be_run_again(kernel, name, request):

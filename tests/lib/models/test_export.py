@@ -117,6 +117,7 @@ def test_a_classifier_moves_along_with_its_project(tmp_path, command, small_back
 
 
 @pytest.mark.filterwarnings("ignore::finet.core.errors.FinetWarning")
+@pytest.mark.slow
 def test_a_gpu_predicts_as_the_cpu_does(gpu):
     options = {"epochs": 1, "image_size": 12, "hold_out": True, "balanced": True}
     train_images("photos", "run", finer_classes="turned", device=str(gpu), **options)

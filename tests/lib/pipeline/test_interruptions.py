@@ -53,9 +53,10 @@ def start_study(profile, out, **parameters):
 
 @pytest.mark.parametrize(
     "stop",
-    [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)],
+    [signal.SIGKILL, signal.SIGINT],
     ids=["kill -9", "Ctrl-C"],
 )
+@pytest.mark.slow
 def test_a_stopped_run_carries_on_to_the_same_scores(tiny, tmp_path, stop, capsys):
     flags = [
         "--profile",
@@ -168,6 +169,7 @@ def test_a_full_disk_loses_nothing(tiny, tmp_path, monkeypatch, capsys):
     )
 
 
+@pytest.mark.slow
 def test_two_processes_train_one_network(tiny, tmp_path):
     same = {"device": "cpu", "methods": "SpeNet", "epochs": 10}
     alone, shared = (
@@ -182,6 +184,7 @@ def test_two_processes_train_one_network(tiny, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_workers_sharing_a_folder_train_nothing_twice(tiny, tmp_path, trained):
     workers = [start_study(tiny, tmp_path / "run", seeds=2, epochs=30) for _ in range(2)]
     built = []

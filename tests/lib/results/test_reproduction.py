@@ -81,6 +81,7 @@ def test_sound_runs_rarely_have_a_row_outside_the_tolerance(rows):
     assert FALSE_ALARMS / 2 < alarms.mean() < FALSE_ALARMS * 1.2
 
 
+@pytest.mark.slow
 def test_the_demo_agrees_on_this_machine_until_its_augmentation_is_broken(tmp_path, monkeypatch):
     def verdict(out):
         study = Study(setting="main", methods="SpeNet", seeds=2, workers=1, out=tmp_path / out)
